@@ -1,0 +1,5 @@
+"""Trees to fused JAX functions."""
+
+from kerndsl.codegen.covariance import Covariance
+
+__all__ = ["Covariance"]
