@@ -62,6 +62,9 @@ class Argument:
     per_column: bool = False
     kind: Literal["trainable", "held", "structure"] = "trainable"
     aliases: tuple[str, ...] = ()
+    # Makes the argument an array. `array(**structure)` is its value when omitted, in place of `default`, and a
+    # written value (a bound array, or nested lists) must have the same shape.
+    array: Callable[..., np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,12 +121,20 @@ class Entry:
     # Where the kernel is valid: the most columns, given the structure arguments, and each input's domain.
     max_columns: Callable[..., float] = lambda **_: math.inf
     inputs: Domain = REAL
+    min_columns: int = 1
+    # The domain of the last column, where that differs from `inputs` (Gibbs reads a lengthscale there).
+    last_input: Domain | None = None
+    # For a kernel that indexes by label: how many labels it holds, given the structure arguments. The data that
+    # it is bound to must have whole codes in [0, levels); in new rows any other code is an unseen label.
+    levels: Callable[..., float] | None = None
     # What it looks at: numbers, labels (which may be text), the row's identity, or nothing.
     reads: Literal["numbers", "labels", "rows", "nothing"] = "numbers"
     spectrum: Spectrum | None = None
     features: FiniteFeatures | None = None
     # The same kernel in other libraries, by library.
     peers: Mapping[str, str] = field(default_factory=dict)
+    # A sentence or two for the reference page.
+    about: str = ""
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
