@@ -7,6 +7,7 @@ the tree, so equal trees share compiled code. Spans take no part in equality.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -36,6 +37,14 @@ class Number(Expr):
     """A literal that is structure, such as a degree or a constant in an `x` formula."""
 
     value: float
+
+
+@dataclass(frozen=True)
+class Duration(Number):
+    """A structure literal that was written with a time unit to some power. Its value is in days."""
+
+    unit: str
+    power: float = 1
 
 
 @dataclass(frozen=True)
@@ -253,8 +262,13 @@ class AssumePSD(Wrapper):
 S = TypeVar("S", bound=Syntax)
 
 
-def _parts(syntax: Syntax) -> Iterator[tuple[str, Any]]:
-    return ((f.name, getattr(syntax, f.name)) for f in dataclasses.fields(syntax) if f.compare)
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(f.name for f in dataclasses.fields(kind) if f.compare)
+
+
+def _parts(syntax: Syntax) -> list[tuple[str, Any]]:
+    return [(name, getattr(syntax, name)) for name in _field_names(syntax.__class__)]
 
 
 def children(syntax: Syntax) -> Iterator[Syntax]:
@@ -266,9 +280,10 @@ def children(syntax: Syntax) -> Iterator[Syntax]:
 
 def walk(syntax: Syntax) -> Iterator[Syntax]:
     """The tree's nodes, formulas and maps, parents first."""
-    yield syntax
-    for child in children(syntax):
-        yield from walk(child)
+    pending = [syntax]
+    while pending:
+        yield (current := pending.pop())
+        pending.extend(reversed(list(children(current))))
 
 
 def map_children(syntax: S, change: Callable[[Any], Any]) -> S:
