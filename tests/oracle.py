@@ -1,6 +1,6 @@
 """Dense Gram matrices in NumPy, written from the formulas, with nothing of kerndsl but its tree.
 
-Trees have positions for columns, `values` maps each parameter's key to its value, and points are (rows, columns).
+Trees have positions for columns, `values` holds the parameters by key, and points are (rows, columns).
 """
 
 import itertools
@@ -27,9 +27,9 @@ FUNCTIONS = {
     "i1": scipy.special.i1,
 }
 
-# The central difference of order 8. With this step, `diff` of a smooth kernel with lengthscales near 1 is good to
-# about 1e-10. A Matérn kernel is far less smooth near equal points, so there it is accurate only directly under
-# `diff`, where the derivative is analytic.
+# The central difference of order 8. With this step, `diff` of a smooth kernel with lengthscales near 1 is
+# good to about 1e-10. A Matérn kernel is far less smooth near equal points, so there it is accurate only
+# directly under `diff`, where the derivative is analytic.
 STEP = 1e-2
 STENCIL = {s * j: s * w for j, w in enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1) for s in (1, -1)}
 
