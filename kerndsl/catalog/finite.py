@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from kerndsl.catalog.entry import NON_NEGATIVE, REAL, Argument, Domain, Entry, FiniteFeatures
-from kerndsl.catalog.geometry import inner_product, per_column, sum_columns
+from kerndsl.catalog.geometry import inner_product, per_column
 
 CENTER = Argument("center", REAL, 0.0, role="location", per_column=True, kind="held")
 
@@ -52,10 +52,6 @@ def _hermite(x: Array, y: Array, sigma: Array, degree: int) -> Array:
     return inner_product(_hermite_features(x, sigma, degree), _hermite_features(y, sigma, degree))
 
 
-def _same_labels(x: Array, y: Array) -> Array:
-    return (sum_columns(lambda a, b: (a != b).astype(x.dtype), x, y) == 0).astype(x.dtype)
-
-
 def _filled(x: Array, y: Array, value: Array | float) -> Array:
     return jnp.full(jnp.broadcast_shapes(x.shape[1:], y.shape[1:]), value, x.dtype)
 
@@ -69,6 +65,13 @@ ENTRIES = (
         dot_product=True,
         derivatives=lambda: math.inf,
         features=FiniteFeatures(lambda columns: columns, _centered),
+        peers={
+            "scikit-learn": "`DotProduct(sigma_0=0)`",
+            "GPyTorch": "`LinearKernel().initialize(variance=1.0)`",
+            "GPJax": "`Linear()`",
+            "tinygp": "`DotProduct()`",
+            "lsqfitgp": "`Linear()`",
+        },
     ),
     Entry(
         "Polynomial",
@@ -80,6 +83,12 @@ ENTRIES = (
         features=FiniteFeatures(
             lambda columns, degree: math.comb(columns + int(degree), columns), _monomials
         ),
+        peers={
+            "scikit-learn": "`DotProduct(sigma_0=offset**0.5) ** degree`",
+            "GPyTorch": "`PolynomialKernel(power=degree).initialize(offset=offset)`",
+            "GPJax": "`Polynomial(degree=degree, shift=offset)`",
+            "tinygp": "`Polynomial(order=degree, sigma=offset**0.5)`",
+        },
     ),
     Entry(
         "Constant",
@@ -92,8 +101,14 @@ ENTRIES = (
         derivatives=lambda: math.inf,
         reads="nothing",
         features=FiniteFeatures(
-            lambda columns: 1, lambda x, value: jnp.sqrt(value) * jnp.ones((1, x.shape[1]))
+            lambda columns: 1, lambda x, value: jnp.sqrt(value) * jnp.ones((1, x.shape[1]), x.dtype)
         ),
+        peers={
+            "scikit-learn": "`ConstantKernel(value)`",
+            "GPyTorch": "`ConstantKernel().initialize(constant=tensor(value))`",
+            "tinygp": "`Constant(value)`",
+            "lsqfitgp": "`value * Constant()`",
+        },
     ),
     Entry(
         "Hermite",
@@ -105,16 +120,6 @@ ENTRIES = (
         features=FiniteFeatures(lambda columns, degree: int(degree) + 1, _hermite_features),
     ),
     Entry(
-        "Categorical",
-        "1 where the labels are equal",
-        (),
-        _same_labels,
-        divisible=True,
-        variance=1.0,
-        constant_variance=True,
-        reads="labels",
-    ),
-    Entry(
         "White",
         "1 between a row and itself",
         (),
@@ -123,5 +128,7 @@ ENTRIES = (
         variance=1.0,
         constant_variance=True,
         reads="rows",
+        about="It goes by row, never by value: it is absent from `k(X, Y)`, and counts as noise in prediction.",
+        peers={"scikit-learn": "`WhiteKernel()`"},
     ),
 )

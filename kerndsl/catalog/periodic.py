@@ -49,9 +49,14 @@ def _cosine_features(x: Array, period: Array) -> Array:
     return jnp.stack(point_phases(turns(x, period).sum(axis=0)))
 
 
-def _cosine(x: Array, y: Array, period: Array) -> Array:
+def cosine(x: Array, y: Array, period: Array) -> Array:
     a, b = _cosine_features(x, period), _cosine_features(y, period)
     return a[0] * b[0] + a[1] * b[1]
+
+
+def draw_signs(uniforms: np.ndarray) -> np.ndarray:
+    """A column of both signs, because a product adds the frequencies of its factors."""
+    return np.where(uniforms[:, -1:] < 0.5, -1.0, 1.0)
 
 
 def _harmonic_frequencies(draws: Array, period: Array, **_: Array) -> Array:
@@ -71,21 +76,32 @@ ENTRIES = (
         constant_variance=True,
         derivatives=lambda: math.inf,
         spectrum=Spectrum(_draw_harmonics, _harmonic_frequencies, _harmonic_log_density),
+        peers={
+            "scikit-learn": "`ExpSineSquared(lengthscale, period)`, in one column",
+            "GPyTorch": "`PeriodicKernel().initialize(lengthscale=lengthscale**2, period_length=period)`",
+            "GPJax": "`Periodic(lengthscale=lengthscale / 2, period=period)`",
+            "tinygp": "`ExpSineSquared(period, gamma=2 / lengthscale**2)`, in one column",
+            "lsqfitgp": "`Periodic(scale=period / (2 * pi), outerscale=lengthscale)`",
+        },
     ),
     Entry(
         "Cosine",
         "cos(2π Σᵢ τᵢ / period)",
         (PERIOD,),
-        _cosine,
+        cosine,
         stationary=True,
         variance=1.0,
         constant_variance=True,
         derivatives=lambda: math.inf,
-        # Both signs, because a product adds the frequencies of its factors.
         spectrum=Spectrum(
-            lambda uniforms, period: np.where(uniforms[:, -1:] < 0.5, -1, 1) * np.ones_like(uniforms[:, 1:]),
+            lambda uniforms, period: draw_signs(uniforms) * np.ones_like(uniforms[:, 1:]),
             _harmonic_frequencies,
         ),
         features=FiniteFeatures(lambda columns: 2, _cosine_features),
+        peers={
+            "GPyTorch": "`CosineKernel().initialize(period_length=period / 2)`, in one column",
+            "tinygp": "`Cosine(period)`, in one column",
+            "lsqfitgp": "`Cos(scale=period / (2 * pi))`, in one column",
+        },
     ),
 )

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kerndsl.catalog.entry import Argument, Entry, Spectrum
+from kerndsl.catalog import spectra
+from kerndsl.catalog.entry import Argument, Domain, Entry, Spectrum
 from kerndsl.catalog.geometry import squared_distance
-from kerndsl.numerics import exp, safe_sqrt
+from kerndsl.numerics import exp, special
 
 LENGTHSCALE = Argument("lengthscale", role="length", per_column=True, aliases=("scale",))
-Profile = Callable[[Array], Array]
+_POWER = Domain(0, 2, high_closed=True)
 
 
 def radial(name: str, formula: str, profile: Callable[..., Array], *extra: Argument, **facts: Any) -> Entry:
@@ -31,71 +32,70 @@ def radial(name: str, formula: str, profile: Callable[..., Array], *extra: Argum
     return entry
 
 
-def with_slope(profile: Profile, slope: Profile) -> Profile:
-    """Give a profile its derivative in r², which is finite at 0 where the chain rule through r is not."""
-    smooth = jax.custom_jvp(profile)
-    smooth.defjvps(lambda tangent, _, squared: tangent * slope(squared))
-    return smooth
+def _student(uniform: np.ndarray, nu: float) -> np.ndarray:
+    return 1 / spectra.gamma_quantile(uniform, nu)
 
 
-def scale_mixture(precision: Callable[..., np.ndarray]) -> Spectrum:
-    """The spectrum of E exp(-g r²/2), given the quantile function of g: one radial draw a frequency."""
-
-    def draw(uniforms: np.ndarray, lengthscale: Any, **shape: Any) -> np.ndarray:
-        from scipy.special import ndtri
-
-        return np.column_stack([ndtri(uniforms[:, :-1]), precision(uniforms[:, -1], **shape)])
-
-    return Spectrum(
-        draw, lambda draws, lengthscale, **_: draws[:, :-1] * jnp.sqrt(draws[:, -1:]) / lengthscale
-    )
-
-
-def gamma_quantile(uniform: np.ndarray, shape: float) -> np.ndarray:
-    """Quantiles of the gamma law with mean 1."""
-    from scipy.special import gammaincinv
-
-    return np.maximum(gammaincinv(shape, uniform) / shape, 1e-200)
-
-
-def _of_scaled_distance(order: float, polynomial: Profile) -> Profile:
-    def profile(squared: Array) -> Array:
-        z = safe_sqrt(2 * order * squared)
-        return polynomial(z) * exp(-z)
-
-    return profile
-
-
-_matern12 = _of_scaled_distance(0.5, jnp.ones_like)
-_matern32 = with_slope(
-    _of_scaled_distance(1.5, lambda z: 1 + z), _of_scaled_distance(1.5, lambda z: jnp.full_like(z, -1.5))
-)
-_matern52 = with_slope(
-    _of_scaled_distance(2.5, lambda z: 1 + z + z * z * (1 / 3)),
-    with_slope(
-        _of_scaled_distance(2.5, lambda z: -5 / 6 * (1 + z)),
-        _of_scaled_distance(2.5, lambda z: jnp.full_like(z, 25 / 12)),
-    ),
-)
-
-
-def _matern(name: str, formula: str, order: float, profile: Profile) -> Entry:
+def _half_integer_matern(name: str, formula: str, nu: float, tinygp: str) -> Entry:
     return radial(
         name,
         formula,
-        profile,
+        functools.partial(special.matern, nu),
         divisible=True,
-        derivatives=lambda: math.floor(order),
-        spectrum=scale_mixture(lambda uniform: 1 / gamma_quantile(uniform, order)),
+        derivatives=lambda: math.floor(nu),
+        spectrum=spectra.scale_mixture(functools.partial(_student, nu=nu)),
+        peers={
+            "scikit-learn": f"`Matern(lengthscale, nu={nu})`",
+            "GPyTorch": f"`MaternKernel(nu={nu}).initialize(lengthscale=lengthscale)`",
+            "GPJax": f"`{name}(lengthscale=lengthscale)`",
+            "tinygp": f"`{tinygp}(lengthscale, distance=L2Distance())`; its default distance is L1",
+            "lsqfitgp": f"`Maternp(scale=lengthscale, p={int(nu)})`",
+        },
     )
 
 
-def _gamma_log_density(draws: Array, lengthscale: Array, alpha: Array) -> Array:
-    # Weights are normalised to mean 1, so terms that are the same for every draw can be left out.
-    return alpha * (jnp.log(draws[:, -1]) - draws[:, -1])
+def _wendland_form(smoothness: float, dimension: float, j: int) -> tuple[int, list[float], int]:
+    """Derivative j in r² is (1 - r)^power P(r) / r^pole: the power, P's coefficients and the pole."""
+    k = int(smoothness)
+    m = int(dimension) // 2 + k + 1
+    # Whole coefficients, so that those which cancel in a derivative cancel exactly.
+    whole = (
+        [1],
+        [1, m + 1],
+        [3, 3 * m + 6, m**2 + 4 * m + 3],
+        [15, 15 * m + 45, 6 * m**2 + 36 * m + 45, m**3 + 9 * m**2 + 23 * m + 15],
+    )[k]
+    r = np.polynomial.Polynomial([0, 1])
+    power, p, pole = m + k, np.polynomial.Polynomial(whole), 0
+    for _ in range(j):
+        p = ((1 - r) * p.deriv() - power * p) * r - pole * (1 - r) * p
+        cancelled = min(int(np.flatnonzero(p.coef)[0]), pole + 2)
+        power, p, pole = power - 1, np.polynomial.Polynomial(p.coef[cancelled:] / 2), pole + 2 - cancelled
+    return power, (p.coef / whole[0]).tolist(), pole
 
 
-_GAMMA_MIXTURE = scale_mixture(lambda uniform, alpha: gamma_quantile(uniform, alpha))
+def _wendland(squared: Array, smoothness: float, dimension: float) -> Array:
+    def derivative(j: int, squared: Array) -> Array:
+        power, coefficients, pole = _wendland_form(smoothness, dimension, j)
+        r = jnp.sqrt(squared)
+        inside = special.over_power((1 - r) ** power * special.polynomial(coefficients, r), r, pole)
+        return jnp.where(r >= 1, 0, inside)
+
+    return special.with_derivatives(derivative)(squared)
+
+
+def _wendland_radius(uniform: np.ndarray, columns: int, smoothness: float, dimension: float) -> np.ndarray:
+    power, coefficients, _ = _wendland_form(smoothness, dimension, 0)
+    return spectra.tabulated_radius(
+        uniform, columns, lambda r: (1 - r) ** power * np.polyval(coefficients[::-1], r), 2 * smoothness + 1
+    )
+
+
+def _cauchy(squared: Array, alpha: Array, beta: Array) -> Array:
+    return exp(-beta / alpha * jnp.log1p(special.real_power(squared, alpha / 2) * (1 / beta)))
+
+
+_GAMMA_MIXTURE = spectra.scale_mixture(lambda uniform, alpha: spectra.gamma_quantile(uniform, alpha))
 
 ENTRIES = (
     radial(
@@ -105,11 +105,32 @@ ENTRIES = (
         aliases=("ExpQuad",),
         divisible=True,
         derivatives=lambda: math.inf,
-        spectrum=scale_mixture(np.ones_like),
+        spectrum=spectra.scale_mixture(np.ones_like),
+        peers={
+            "scikit-learn": "`RBF(lengthscale)`",
+            "GPyTorch": "`RBFKernel().initialize(lengthscale=lengthscale)`",
+            "GPJax": "`RBF(lengthscale=lengthscale)`",
+            "tinygp": "`ExpSquared(lengthscale)`",
+            "lsqfitgp": "`ExpQuad(scale=lengthscale)`",
+        },
     ),
-    _matern("Matern12", "exp(-r)", 0.5, _matern12),
-    _matern("Matern32", "(1 + √3 r) exp(-√3 r)", 1.5, _matern32),
-    _matern("Matern52", "(1 + √5 r + 5r²/3) exp(-√5 r)", 2.5, _matern52),
+    _half_integer_matern("Matern12", "exp(-r)", 0.5, tinygp="Exp"),
+    _half_integer_matern("Matern32", "(1 + √3 r) exp(-√3 r)", 1.5, tinygp="Matern32"),
+    _half_integer_matern("Matern52", "(1 + √5 r + 5r²/3) exp(-√5 r)", 2.5, tinygp="Matern52"),
+    radial(
+        "Matern",
+        "2^(1 - nu) / Γ(nu) · z^nu K_nu(z), z = √(2 nu) r",
+        lambda squared, nu: special.matern(nu, squared),
+        Argument("nu", default=1.5, kind="structure"),
+        divisible=True,
+        derivatives=lambda nu: math.ceil(nu) - 1,
+        spectrum=spectra.scale_mixture(_student),
+        about="The process has ⌈nu⌉ - 1 derivatives. Half-integer orders are the fastest.",
+        peers={
+            "scikit-learn": "`Matern(lengthscale, nu=nu)`",
+            "lsqfitgp": "`Matern(scale=lengthscale, nu=nu)`",
+        },
+    ),
     radial(
         "RationalQuadratic",
         "(1 + r²/(2 alpha))^(-alpha)",
@@ -117,6 +138,79 @@ ENTRIES = (
         Argument("alpha"),
         divisible=True,
         derivatives=lambda: math.inf,
-        spectrum=Spectrum(_GAMMA_MIXTURE.draw, _GAMMA_MIXTURE.frequencies, _gamma_log_density),
+        spectrum=Spectrum(
+            _GAMMA_MIXTURE.draw,
+            _GAMMA_MIXTURE.frequencies,
+            lambda draws, lengthscale, alpha: spectra.gamma_log_density(draws[:, -1], alpha),
+        ),
+        peers={
+            "scikit-learn": "`RationalQuadratic(lengthscale, alpha)`",
+            "GPyTorch": "`RQKernel().initialize(lengthscale=lengthscale, alpha=alpha)`",
+            "GPJax": "`RationalQuadratic(lengthscale=lengthscale, alpha=alpha)`",
+            "tinygp": "`RationalQuadratic(lengthscale, distance=L2Distance(), alpha=alpha)`",
+            "lsqfitgp": "`Cauchy(scale=lengthscale, alpha=2, beta=2 * alpha)`",
+        },
+    ),
+    radial(
+        "PoweredExponential",
+        "exp(-r^power)",
+        lambda squared, power: exp(-special.real_power(squared, power / 2)),
+        Argument("power", _POWER),
+        aliases=("GammaExp",),
+        divisible=True,
+        spectrum=spectra.STABLE,
+        peers={
+            "GPJax": "`PoweredExponential(lengthscale=lengthscale, power=power)`",
+            "lsqfitgp": "`GammaExp(scale=lengthscale, gamma=power)`",
+        },
+    ),
+    radial(
+        "GeneralizedCauchy",
+        "(1 + r^alpha / beta)^(-beta/alpha)",
+        _cauchy,
+        Argument("alpha", _POWER),
+        Argument("beta"),
+        divisible=True,
+        spectrum=spectra.GAMMA_STABLE,
+        about="`alpha` sets the roughness, and correlation falls off as r^-beta.",
+        peers={"lsqfitgp": "`Cauchy(scale=lengthscale, alpha=alpha, beta=beta)`"},
+    ),
+    radial(
+        "Wendland",
+        "(1 - r)^(m + smoothness) P(r) up to r = 1, then 0; m = ⌊dimension/2⌋ + smoothness + 1",
+        _wendland,
+        Argument("smoothness", Domain(0, 3, True, True, integer=True), 1, kind="structure"),
+        Argument("dimension", Domain(1, 20, True, True, integer=True), 3, kind="structure"),
+        derivatives=lambda smoothness, dimension: smoothness,
+        max_columns=lambda smoothness, dimension: dimension,
+        spectrum=spectra.sphere_mixture(_wendland_radius),
+        about="P is Wendland's polynomial of degree `smoothness`, so the default is (1 - r)⁴ (1 + 4r). "
+        "The kernel takes up to `dimension` columns, and the process has `smoothness` derivatives.",
+        peers={
+            "GPyTorch": "`PiecewisePolynomialKernel(q=smoothness).initialize(lengthscale=lengthscale)`, with "
+            "`dimension` the number of columns; version 1.15 has another coefficient of r² at q = 2",
+            "lsqfitgp": "`Wendland(scale=lengthscale, k=smoothness, alpha=dimension // 2 + 1)`",
+        },
+    ),
+    radial(
+        "Sinc",
+        "sin(π r) / (π r)",
+        lambda squared: special.bessel(0.5, math.pi**2 * squared),
+        derivatives=lambda: math.inf,
+        max_columns=lambda: 3,
+        spectrum=spectra.sphere_mixture(lambda u, columns: math.pi * spectra.ball_radius(u, columns, 0.5)),
+        about="Band-limited: no period is shorter than two lengthscales.",
+        peers={"lsqfitgp": "`Sinc(scale=lengthscale)`, in one column"},
+    ),
+    radial(
+        "Bessel",
+        "Γ(nu + 1) (2/r)^nu J_nu(r)",
+        lambda squared, nu: special.bessel(nu, squared),
+        Argument("nu", Domain(0, 50, True, True), 0, kind="structure"),
+        derivatives=lambda nu: math.inf,
+        max_columns=lambda nu: math.floor(2 * nu + 2),
+        spectrum=spectra.sphere_mixture(spectra.ball_radius),
+        about="The kernel takes up to 2 nu + 2 columns.",
+        peers={"lsqfitgp": "`Bessel(scale=lengthscale * (2 + nu / 2), nu=nu)`"},
     ),
 )
