@@ -62,7 +62,7 @@ ENTRIES = (
         derivatives=lambda: 1,
         max_columns=lambda: 1,
         inputs=NON_NEGATIVE,
-        about="Its derivative is `Brownian`. With a linear mean, the posterior mean is a cubic smoothing spline.",
+        about="Its derivative is `Brownian`. With a linear mean, it fits a cubic smoothing spline.",
         peers={"lsqfitgp": "`WienerIntegral()`"},
     ),
     Entry(

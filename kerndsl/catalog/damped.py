@@ -22,7 +22,7 @@ _COS, _SINC = ([(-1) ** j / math.factorial(2 * j + odd) for j in range(8)] for o
 
 
 def _oscillator(x: Array, y: Array, period: Array, quality: Array) -> Array:
-    # The value is analytic in |τ| and flat at 0, so one-sided slopes there give the true first two derivatives.
+    # The value is analytic in |τ| and flat at 0, so one-sided slopes there give two true derivatives.
     lag = x[0] - y[0]
     t = jnp.where(lag >= 0, lag, -lag) * (2 * math.pi / period)
     damping = 0.5 / quality
@@ -107,7 +107,7 @@ ENTRIES = (
         "`2 * SpectralMixture(5, 1) + 0.5 * SpectralMixture(20, 7)`.",
         peers={
             "GPyTorch": "`SpectralMixtureKernel(1).initialize(mixture_weights=1.0, mixture_means=1 / period, "
-            "mixture_scales=1 / (2 * pi * lengthscale))`, in one column; in more it multiplies one kernel a column"
+            "mixture_scales=1 / (2 * pi * lengthscale))`, in one column"
         },
     ),
 )

@@ -51,8 +51,8 @@ Role = Literal["length", "period", "location", "variance", "shape"]
 class Argument:
     """One argument of a base kernel.
 
-    A `structure` argument is a plain number that keys compilation, such as a degree. A `held` one is a
-    parameter that stays fixed, and one that is omitted evaluates as `default` (None makes it required).
+    A `structure` argument is a plain number that keys compilation, such as a degree. A `held` one is
+    a parameter that stays fixed, and one that is omitted evaluates as `default` (None makes it required).
     """
 
     name: str
@@ -62,8 +62,8 @@ class Argument:
     per_column: bool = False
     kind: Literal["trainable", "held", "structure"] = "trainable"
     aliases: tuple[str, ...] = ()
-    # Makes the argument an array. `array(**structure)` is its value when omitted, in place of `default`, and a
-    # written value (a bound array, or nested lists) must have the same shape.
+    # Makes the argument an array. `array(**structure)` is its value when omitted, in place of `default`,
+    # and a written value (a bound array, or nested lists) must have the same shape.
     array: Callable[..., np.ndarray] | None = None
 
 
@@ -73,7 +73,7 @@ class Spectrum:
 
     `draw(uniforms, **arguments)` runs once in NumPy, on (count, columns + 1) numbers in (0, 1).
     `frequencies(draws, **arguments)` gives (count, columns) radians per unit, and is differentiable.
-    Where the law of the draws depends on trainable arguments, `log_density(draws, **arguments)` reweights them.
+    Where the draws' law depends on trainable arguments, `log_density(draws, **arguments)` reweights them.
     """
 
     draw: Callable[..., np.ndarray]
@@ -107,7 +107,7 @@ class Entry:
     aliases: tuple[str, ...] = ()
     # Whether one positional argument alone is refused, because libraries disagree on what it means.
     ambiguous_alone: bool = False
-    # A function of x - x' alone; of the distance after division by the lengthscale; of u·u' with u = x - center.
+    # A function of x - x' alone; of the distance in lengthscales; of u·u' with u = x - center.
     stationary: bool = False
     radial: bool = False
     dot_product: bool = False
@@ -124,8 +124,8 @@ class Entry:
     min_columns: int = 1
     # The domain of the last column, where that differs from `inputs` (Gibbs reads a lengthscale there).
     last_input: Domain | None = None
-    # For a kernel that indexes by label: how many labels it holds, given the structure arguments. The data that
-    # it is bound to must have whole codes in [0, levels); in new rows any other code is an unseen label.
+    # For a kernel that indexes by label: how many labels it holds, given the structure arguments. The data
+    # that it is bound to must have whole codes in [0, levels); in new rows any other code is an unseen label.
     levels: Callable[..., float] | None = None
     # What it looks at: numbers, labels (which may be text), the row's identity, or nothing.
     reads: Literal["numbers", "labels", "rows", "nothing"] = "numbers"

@@ -128,7 +128,7 @@ ENTRIES = (
         variance=1.0,
         constant_variance=True,
         reads="rows",
-        about="It goes by row, never by value: it is absent from `k(X, Y)`, and counts as noise in prediction.",
+        about="By row, never by value: it is absent from `k(X, Y)`, and counts as noise in prediction.",
         peers={"scikit-learn": "`WhiteKernel()`"},
     ),
 )

@@ -62,9 +62,9 @@ ENTRIES = (
         levels=lambda levels, rank: levels,
         reads="labels",
         about="A learned covariance between `levels` categories. Times a kernel of other columns it is a "
-        "multi-output model: `Coregional(3)[sensor] * Matern32()[time]`. `loadings` is `levels` by `rank` and "
-        "`specific` has one variance a level; omitted, they start from B = I. An unseen label is independent of "
-        "the known ones and has their mean variance.",
+        "multi-output model: `Coregional(3)[sensor] * Matern32()[time]`. `loadings` is `levels` by `rank` "
+        "and `specific` has one variance a level; omitted, they start from B = I. An unseen label is "
+        "independent of the known ones and has their mean variance.",
         peers={"GPyTorch": "`IndexKernel(levels, rank).initialize(covar_factor=loadings, var=specific)`"},
     ),
 )

@@ -15,7 +15,7 @@ from kerndsl.numerics import exp
 
 def _gibbs(x: Array, y: Array, scale: Array) -> Array:
     # The formula is even in each lengthscale, so it stays valid if a fit drives a warp's formula through 0.
-    a, b = (jnp.maximum(jnp.abs(z[-1]), jnp.finfo(z.dtype).tiny ** 0.125) for z in (x, y))
+    a, b = (jnp.where(z[-1] == 0, jnp.finfo(z.dtype).tiny ** 0.125, jnp.abs(z[-1])) for z in (x, y))
     inverse = 1 / (a * a + b * b)
     overlap = jnp.sqrt(2 * a * b * inverse) ** (len(x) - 1)
     return overlap * exp(-squared_distance(x[:-1], y[:-1], scale) * inverse)

@@ -1,6 +1,6 @@
 """Kernels of infinitely wide neural networks with one hidden layer.
 
-Angles come from the chords between unit vectors, since the arccosine of an inner product loses half its digits.
+Angles come from the chords between unit vectors: the arccosine of an inner product loses half its digits.
 """
 
 from __future__ import annotations
@@ -78,8 +78,8 @@ ENTRIES = (
         (Argument("order", Domain(0, 2, True, True, integer=True), 1, kind="structure"), *_VARIANCES),
         _arc_cosine,
         derivatives=lambda order: order,
-        about="Step, ReLU or squared ReLU units. For orders 0, 1 and 2, J is π - θ, sin θ + (π - θ) cos θ and "
-        "3 sin θ cos θ + (π - θ)(1 + 2 cos² θ), and the process has `order` derivatives.",
+        about="Step, ReLU or squared ReLU units. For orders 0, 1 and 2, J is π - θ, sin θ + (π - θ) cos θ "
+        "and 3 sin θ cos θ + (π - θ)(1 + 2 cos² θ), and the process has `order` derivatives.",
         peers={
             "GPJax": "`ArcCosine(order=order, weight_variance=weight_variance, bias_variance=bias_variance)`"
         },

@@ -81,7 +81,7 @@ ENTRIES = (
             "GPyTorch": "`PeriodicKernel().initialize(lengthscale=lengthscale**2, period_length=period)`",
             "GPJax": "`Periodic(lengthscale=lengthscale / 2, period=period)`",
             "tinygp": "`ExpSineSquared(period, gamma=2 / lengthscale**2)`, in one column",
-            "lsqfitgp": "`Periodic(scale=period / (2 * pi), outerscale=lengthscale)`",
+            "lsqfitgp": "`Periodic(scale=period / (2 * pi), outerscale=lengthscale)`, in one column",
         },
     ),
     Entry(

@@ -70,8 +70,8 @@ def _wendland_form(smoothness: float, dimension: float, j: int) -> tuple[int, li
     for _ in range(j):
         p = ((1 - r) * p.deriv() - power * p) * r - pole * (1 - r) * p
         cancelled = min(int(np.flatnonzero(p.coef)[0]), pole + 2)
-        power, p, pole = power - 1, np.polynomial.Polynomial(p.coef[cancelled:] / 2), pole + 2 - cancelled
-    return power, (p.coef / whole[0]).tolist(), pole
+        power, p, pole = power - 1, np.polynomial.Polynomial((p / 2).coef[cancelled:]), pole + 2 - cancelled
+    return power, [c / whole[0] for c in p.coef.astype(float)], pole
 
 
 def _wendland(squared: Array, smoothness: float, dimension: float) -> Array:

@@ -40,9 +40,9 @@ _FACTS = [field.name for field in dataclasses.fields(Entry) if field.name not in
 def register(kernel: Entry | Callable[..., Any], /, **facts: Any) -> Entry:
     """Add a base kernel to the language, after a numerical test of its validity and of each fact claimed.
 
-    `kernel` is an `Entry`, or a JAX function `f(x, y, ...)` of two rows. Each further parameter of the function
-    is an argument: its default is a number, for a trainable one, or an `Argument`. `facts` are fields of
-    `Entry`, such as `name`, `stationary=True` or `max_columns=3`.
+    `kernel` is an `Entry`, or a JAX function `f(x, y, ...)` of two rows. Each further parameter of the
+    function is an argument: its default is a number, for a trainable one, or an `Argument`. `facts` are
+    fields of `Entry`, such as `name`, `stationary=True` or `max_columns=3`.
     """
     if unknown := sorted(set(facts) - set(_FACTS)):
         raise KernelError(f"`{unknown[0]}` is not a fact of a kernel", f"The facts are {', '.join(_FACTS)}.")

@@ -1,4 +1,4 @@
-"""A quick numerical test of an entry against the facts that it claims. It can refute them, never prove them."""
+"""A quick numerical test of the facts that an entry claims. It can refute them, never prove them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Values = dict[str, Any]
 
 @float64()
 def verify(entry: Entry, **structure: float) -> None:
-    """Raise a `KernelError` unless the entry behaves as it claims, at its default structure or the given one."""
+    """Raise a `KernelError` unless the entry behaves as it claims, at its default or the given structure."""
     structure = {a.name: _typical(a) for a in entry.arguments if a.kind == "structure"} | structure
     try:
         most = entry.max_columns(**structure)
@@ -44,7 +44,7 @@ def verify(entry: Entry, **structure: float) -> None:
     except Exception as error:  # the user's own code ran, and may raise anything
         raise KernelError(
             f"{entry.name} could not be evaluated: {type(error).__name__}: {str(error).partition(chr(10))[0]}",
-            "Write it with jax.numpy, use jnp.where in place of `if`, and return one number for two rows.\n"
+            "Use jax.numpy, with jnp.where in place of `if`, and return one number a pair.\n"
             "Facts that are functions, such as `derivatives`, take the structure arguments by name.",
         ) from error
 

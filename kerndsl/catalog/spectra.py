@@ -1,4 +1,4 @@
-"""Spectral laws of isotropic kernels: a direction from all the uniforms but the last, and a size from that."""
+"""Spectral laws of isotropic kernels: the last uniform gives the size, and the others the direction."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def scale_mixture(precision: Callable[..., np.ndarray]) -> Spectrum:
 
 
 def sphere_mixture(radius: Callable[..., np.ndarray]) -> Spectrum:
-    """An isotropic spectrum, given the quantile function `radius(uniform, columns, **structure)` of its norm."""
+    """An isotropic spectrum whose norm has the quantile function `radius(uniform, columns, **structure)`."""
 
     def draw(uniforms: np.ndarray, lengthscale: Any, **structure: float) -> np.ndarray:
         directions = normals(uniforms)

@@ -1,7 +1,7 @@
 """Special functions for the inner loop: Matérn and Bessel correlations of a squared distance.
 
-An order is a Python number at trace time, so SciPy fits a table of short polynomials once, and a pair of points
-costs one look-up. Derivatives in r² are functions of the same family, which keeps them right at r = 0.
+An order is a Python number at trace time, so SciPy fits a table of short polynomials once, and a pair of
+points costs one look-up. Derivatives in r² are functions of the same family, which keeps them right at r = 0.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def with_derivatives(derivative: Callable[[int, Array], Array]) -> Callable[[Arr
 
 
 def over_power(numerator: Array, x: Array, exponent: int) -> Array:
-    """numerator / x^exponent, but 0 at x = 0: a distance of 0 stays 0 under every change of the parameters."""
+    """numerator / x^exponent, but 0 at x = 0: a distance of 0 stays 0 whatever the parameters do."""
     if exponent == 0:
         return numerator
     power = x**exponent
@@ -76,7 +76,7 @@ def _look_up(table: np.ndarray, piece: Array, position: Array) -> Array:
     return polynomial(found, position)
 
 
-# Matérn. With g ~ Gamma(nu), k = E exp(-nu r²/2g), so derivative j in r² is the same integral at order nu - j.
+# Matérn. With g ~ Gamma(nu), k = E exp(-nu r²/2g), so derivative j in r² is that integral at order nu - j.
 
 
 def matern(nu: float, squared: Array) -> Array:
