@@ -42,8 +42,9 @@ def verify(entry: Entry, **structure: float) -> None:
     except KernelError:
         raise
     except Exception as error:  # the user's own code ran, and may raise anything
+        first_line = str(error).partition("\n")[0]
         raise KernelError(
-            f"{entry.name} could not be evaluated: {type(error).__name__}: {str(error).partition(chr(10))[0]}",
+            f"{entry.name} could not be evaluated: {type(error).__name__}: {first_line}",
             "Use jax.numpy, with jnp.where in place of `if`, and return one number a pair.\n"
             "Facts that are functions, such as `derivatives`, take the structure arguments by name.",
         ) from error
