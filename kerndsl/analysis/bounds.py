@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 
 from kerndsl.analysis import intervals
 from kerndsl.analysis.arithmetic import leaves
+from kerndsl.analysis.layout import inner_width
 from kerndsl.catalog import NON_NEGATIVE, POSITIVE, REAL, Domain
+from kerndsl.errors import DataError
 from kerndsl.language import nodes as n
 from kerndsl.language.parameters import Parameter, Parameters
 
@@ -68,6 +71,11 @@ class Scope:
                 return self._confined([self.column(column) for column in selection])
             case n.Warp(_, formulas) if not any(isinstance(f, n.RowFunction) for f in formulas):
                 return self._confined([self.range(formula) for formula in formulas])
+            case n.Warp() if self.width is not None:
+                # A bound function that fails on such a row is reported when the data come.
+                with contextlib.suppress(DataError):
+                    return Scope(self.parameters, inner_width(node, self.width))
+                return Scope(self.parameters)
             case n.Columns() | n.Warp():
                 return Scope(self.parameters)
             case n.Harmonic():

@@ -29,6 +29,7 @@ class _Algebra:
         self.cosines = {0.0: sympy.S.Zero, 1.0: sympy.S.One, 0.5: sympy.S.Half}
         self.cosines |= {math.sqrt(k) / 2: sympy.sqrt(k) / 2 for k in (2, 3)}
         self.angles: dict[sympy.Symbol, float] = {}
+        self.atoms: dict[tuple[object, ...], sympy.Symbol] = {}
 
     def exact(self, value: float) -> sympy.Expr:
         size, sign = abs(value), -1 if value < 0 else 1
@@ -41,6 +42,16 @@ class _Algebra:
         self.angles[symbol] = size
         self.cosines |= {size: symbol, math.sqrt(1 - size**2): sympy.sqrt(1 - symbol**2)}
         return sign * symbol
+
+    def atom(self, name: str, *operands: sympy.Expr) -> sympy.Expr:
+        """One symbol for each distinct call, which keeps every polynomial flat however deep the formula."""
+        first, *rest = map(sympy.expand, operands)
+        if name == "reciprocal" and first.is_Rational and first != 0:
+            return 1 / first
+        sign = 1
+        if name in _PARITY and first.could_extract_minus_sign():
+            sign, first = _PARITY[name], -first
+        return sign * self.atoms.setdefault((name, first, *rest), sympy.Symbol(f"a{len(self.atoms)}"))
 
     def translate(self, formula: n.Expr, motion: Motion | None) -> sympy.Expr:
         match formula:
@@ -59,26 +70,26 @@ class _Algebra:
         assert isinstance(formula, n.Call)
         first, *rest = (self.translate(operand, motion) for operand in formula.operands)
         if (p := whole_exponent(formula)) is not None:
-            return first**p if p >= 0 else _atom("reciprocal", first) ** -p
+            return first**p if p >= 0 else self.atom("reciprocal", first) ** -p
         match formula.name:
             case "/":
-                return first * _atom("reciprocal", rest[0])
+                return first * self.atom("reciprocal", rest[0])
             case name if name in RATIONAL:
                 return RATIONAL[name](first, *rest)
             case "sigmoid":
-                return (1 + _atom("tanh", first / 2)) / 2
+                return (1 + self.atom("tanh", first / 2)) / 2
             case "sin" | "cos" | "tan" | "sec":
                 sin, cos = self.sine_and_cosine(first)
-                secant = _atom("reciprocal", cos)
+                secant = self.atom("reciprocal", cos)
                 return {"sin": sin, "cos": cos, "tan": sin * secant, "sec": secant}[formula.name]
-        return _atom(formula.name, first, *rest)
+        return self.atom(formula.name, first, *rest)
 
     def sine_and_cosine(self, angle: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
         phase, rest = sympy.expand(angle).as_coeff_Add()
         if abs(phase) > _MAX_ANGLE:
             phase, rest = 0, angle
         c, s = self.exact(math.cos(phase)), self.exact(math.sin(phase))
-        sin, cos = _atom("sin", rest), _atom("cos", rest)
+        sin, cos = self.atom("sin", rest), self.atom("cos", rest)
         return c * sin + s * cos, c * cos - s * sin
 
     def monomials(self, formula: n.Expr, motion: Motion | None) -> dict[sympy.Expr, float]:
@@ -87,21 +98,12 @@ class _Algebra:
             coefficient: list[sympy.Expr] = []
             monomial: list[sympy.Expr] = []
             for factor in sympy.Mul.make_args(term):
-                is_number = factor.free_symbols <= set(self.angles) and not factor.has(sympy.Function)
+                is_number = factor.free_symbols <= set(self.angles)
                 (coefficient if is_number else monomial).append(factor)
             key = sympy.Mul(*monomial)
             value = float(sympy.Mul(*coefficient).subs(self.angles))
             found[key] = float(difference(np.array(found.get(key, 0.0)), np.array(-value)))
         return found
-
-
-def _atom(name: str, *operands: sympy.Expr) -> sympy.Expr:
-    first, *rest = map(sympy.expand, operands)
-    if name == "reciprocal" and first.is_Rational and first != 0:
-        return 1 / first
-    if name in _PARITY and first.could_extract_minus_sign():
-        return _PARITY[name] * sympy.Function(f"atom {name}")(-first)
-    return sympy.Function(f"atom {name}")(first, *rest)
 
 
 def _combination(target: np.ndarray, basis: np.ndarray, own: int) -> np.ndarray | None:

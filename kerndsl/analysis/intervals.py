@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Iterable
 
-from kerndsl.analysis.arithmetic import apply
 from kerndsl.catalog import NON_NEGATIVE, POSITIVE, REAL, Domain
+from kerndsl.language.arithmetic import apply
 
 End = tuple[float, bool]  # a value, and whether it is reached
 

@@ -15,7 +15,7 @@ from kerndsl.analysis import motions
 from kerndsl.analysis.arithmetic import columns_read, fixed_value, leaves, value_of
 from kerndsl.analysis.facts import argument, builtin_name
 from kerndsl.analysis.motions import ROUNDING, Motion, close, difference, is_orthogonal
-from kerndsl.catalog import REAL
+from kerndsl.catalog import REAL, Entry
 from kerndsl.language import nodes as n
 from kerndsl.language.parameters import Parameters
 
@@ -52,6 +52,10 @@ def _is_uniform_permutation(matrix: np.ndarray) -> bool:
     return _is_signed_permutation(matrix) and abs(matrix.sum()) == len(matrix)
 
 
+def _reads_labels(node: n.Node) -> bool:
+    return any(isinstance(part, n.Base) and part.entry.reads == "labels" for part in n.walk(node))
+
+
 def _on_sphere(motion: Motion) -> Motion | None:
     """What a motion of longitude and latitude does to the unit sphere."""
     if not close(np.abs(motion.matrix), np.eye(2)) or motion.offset[1] % 360:
@@ -67,10 +71,14 @@ class Invariance:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.obstacle: n.Node | None = None
+        self._exact = False
 
-    def holds(self, node: n.Node, left: Motion, right: Motion) -> bool:
-        """Whether k(left x, right x') = k(x, x') is proved for every trainable value."""
-        self.obstacle = None
+    def holds(self, node: n.Node, left: Motion, right: Motion, exact: bool) -> bool:
+        """Whether k(left x, right x') = k(x, x') is proved for every trainable value.
+
+        Labels must come out exactly equal, so only a map that is `exact`, free of rounding, may move them.
+        """
+        self.obstacle, self._exact = None, exact
         return self._compare(node, node, left, right) == 1
 
     def _compare(self, a: n.Node, b: n.Node, left: Motion, right: Motion) -> Sign:
@@ -108,6 +116,8 @@ class Invariance:
         def inner(one: Motion | None = left, other: Motion | None = right) -> Sign:
             return self._compare(a.inner, b.inner, one, other) if one and other else 0
 
+        if isinstance(a, n.Warp | n.Sphere) and not self._exact and _reads_labels(a):
+            return 0
         match a, b:
             case n.Scale(_, f), n.Scale(_, g) if self._identity(f) == self._identity(g):
                 return inner()
@@ -117,6 +127,8 @@ class Invariance:
             case n.Series(_, f), n.Series(_, g) if f == g:
                 return max(inner(), 0)
             case n.Normalize(), _:
+                if left.equals(right):
+                    return max(inner(), 0)
                 return inner() if inner(left, left) == inner(right, right) == 1 else 0
             case n.Columns(_, s), n.Columns(_, t):
                 return inner(*(_selected(motion, np.array(s), np.array(t)) for motion in (left, right)))
@@ -214,7 +226,7 @@ class Invariance:
         if close(matrix, eye) and not left.offset.any() and not right.offset.any():
             if not entry.dot_product:
                 return 1
-        elif entry.inputs != REAL or entry.last_input is not None or entry.levels is not None:
+        elif not self._may_move(entry):
             return 0
         if name == "Periodic":
             turns = self._turns(a, lag)
@@ -239,6 +251,11 @@ class Invariance:
         if entry.dot_product or name in _OF_INNER_PRODUCTS:
             return int(self._keeps_center(a, b, left))
         return int(name in _EVEN and _is_signed_permutation(matrix) and not left.offset.any())
+
+    def _may_move(self, entry: Entry) -> bool:
+        """Whether a moved point is sure to be one that the kernel can take."""
+        is_confined = entry.inputs != REAL or entry.last_input is not None or entry.levels is not None
+        return not is_confined and (self._exact or entry.reads != "labels")
 
     def _turns(self, base: n.Base, lag: np.ndarray) -> np.ndarray | None:
         """The lag in periods, if the period is fixed wherever there is one."""

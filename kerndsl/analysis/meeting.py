@@ -51,8 +51,16 @@ def check_data(tree: n.Node, parameters: Parameters, points: np.ndarray) -> None
     check_columns(tree, parameters, width)
     # These proofs rest on the number and order of the columns, and on values that binding sets.
     if kinds & {n.Harmonic, n.Diff, n.Series, n.AssumePSD}:
+        # Only the search under an assumption reads the values that training changes.
         facts = tuple(
-            (key, p.domain, p.ard, p.value.shape, p.trainable or p.value.tobytes())
+            (
+                key,
+                p.domain,
+                p.ard,
+                p.value.shape,
+                p.trainable,
+                (p.trainable and n.AssumePSD not in kinds) or p.value.tobytes(),
+            )
             for key, p in parameters.items()
         )
         _reprove(_Question(tree, width, facts, parameters))

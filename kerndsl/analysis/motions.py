@@ -88,6 +88,10 @@ def generators(cyclic: n.CyclicMap, parameters: Parameters, width: int) -> list[
     return [Motion.of(matrix, offset)]
 
 
+def is_unbound(cyclic: n.CyclicMap) -> bool:
+    return isinstance(cyclic, n.Pca) and cyclic.axes is None
+
+
 def principal_axes(pca: n.Pca, parameters: Parameters, width: int) -> tuple[np.ndarray, np.ndarray]:
     """The axes and center. Until data set them they are in general position, which only isotropy survives."""
     if pca.axes is None or pca.center is None:

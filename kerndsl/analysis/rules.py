@@ -10,12 +10,15 @@ from kerndsl.analysis.arithmetic import value_of
 from kerndsl.analysis.bounds import Scope
 from kerndsl.analysis.facts import indivisible_part, variance
 from kerndsl.analysis.layout import narrowest
+from kerndsl.analysis.motions import is_unbound
 from kerndsl.analysis.series import Taylor
 from kerndsl.analysis.smoothness import roughness
 from kerndsl.analysis.symmetry import Doubt, malformed, prove_split
 from kerndsl.analysis.verdict import Gap, Step
-from kerndsl.catalog import NON_NEGATIVE, Domain
+from kerndsl.catalog import NON_NEGATIVE, REAL, Domain
+from kerndsl.language import arithmetic
 from kerndsl.language import nodes as n
+from kerndsl.language.parameters import values
 
 # The nodes that keep a kernel PSD whatever it is.
 _KEEPS = {
@@ -64,6 +67,8 @@ class Prover:
                 step = self._scale(node, scope)
             case n.Power():
                 step = self._power(node, scope)
+            case n.Series(inner, n.Call("^", (n.Hole(), n.Number(exponent)))):
+                step = self._power(n.Power(inner, exponent, span=node.span), scope)
             case n.Series():
                 step = self._series(node, scope)
             case n.Diff():
@@ -95,7 +100,7 @@ class Prover:
         if _holds_now(node.factor, NON_NEGATIVE, scope):
             cause = "the factor of a kernel is not proved to stay at or above 0"
             return self._open(node, Gap(node, cause, f"{_CONFINE} A square or exp(...) is never negative."))
-        if not _holds_now(node.factor, Domain(), scope):
+        if not _holds_now(node.factor, REAL, scope):
             return self._open(
                 node, Gap(node, "the factor of a kernel is not a finite number", _CONFINE, False)
             )
@@ -134,6 +139,9 @@ class Prover:
         if Taylor(scope, bound).is_non_negative(node.formula):
             reach = f"where |k| ≤ k(x, x) ≤ {bound.high:g}" if bound.high < math.inf else "everywhere"
             return Step("series", node, f"a power series with no negative coefficient, convergent {reach}")
+        if bound.low == bound.high and not _is_finite_at(node.formula, bound.high, scope):
+            cause = f"this function has no finite value at k(x, x) = {bound.high:g}"
+            return self._open(node, Gap(node, cause, "Scale the kernel down.", assumable=False))
         if not Taylor(scope, Domain(0, 1e-100, True, True)).is_non_negative(node.formula):
             cause = "this function of a kernel is not proved to have only non-negative Taylor coefficients"
             remedy = "exp, sinh, cosh, c^k with c ≥ 1, 1 / (1 - c * k) and -log(1 - c * k) have them."
@@ -153,7 +161,7 @@ class Prover:
 
     def _split(self, node: n.Harmonic, scope: Scope) -> Step:
         # On one column every kernel would pass for isotropic.
-        least = 2 if any(isinstance(m, n.Pca) and m.axes is None for m in node.maps) else 1
+        least = 2 if any(map(is_unbound, node.maps)) else 1
         layout = narrowest(node, scope.parameters, scope.width, least) or narrowest(
             node, scope.parameters, scope.width
         )
@@ -182,6 +190,10 @@ class Prover:
 
 def _holds_now(formula: n.Expr, domain: Domain, scope: Scope) -> bool:
     return bool(domain.contains(value_of(formula, scope.parameters)).all())
+
+
+def _is_finite_at(formula: n.Expr, z: float, scope: Scope) -> bool:
+    return bool(REAL.contains(arithmetic.value_of(formula, values(scope.parameters), lambda _: z)).all())
 
 
 def _misfit(node: n.Node) -> Gap:

@@ -74,7 +74,8 @@ def prove_split(split: n.Harmonic, layout: Layout, parameters: Parameters) -> tu
     for condition in motions.conditions(placed.maps, parameters, layout.width):
         maps = [written[id(cyclic)] for cyclic in condition.maps]
         words = {"map": describe(maps[0], parameters), "other": describe(maps[-1], parameters)}
-        if invariance.holds(placed.inner, condition.left, condition.right):
+        exact = all(isinstance(cyclic, n.Reflect | n.Permute) for cyclic in maps)
+        if invariance.holds(placed.inner, condition.left, condition.right, exact):
             step = Step(condition.kind, maps[0], _PROVED[condition.kind].format(**words))
             steps[step] = step  # the reflections of one pca read as one step
             continue

@@ -12,7 +12,7 @@ from jax import Array
 
 from kerndsl.analysis.inputs import admitted
 from kerndsl.analysis.layout import Layout, lay_out, narrowest
-from kerndsl.analysis.motions import Condition
+from kerndsl.analysis.motions import Condition, is_unbound
 from kerndsl.analysis.verdict import Witness
 from kerndsl.codegen import Covariance
 from kerndsl.language import nodes as n
@@ -21,11 +21,11 @@ from kerndsl.numerics import compiled, float64
 
 SET_SIZE = 16
 _SETS = 96
+_MAX_COPIES = 27  # beyond this, compiling the search would take minutes
 # A failure counts only above this share of the terms that were added up, which is far above their rounding.
 _CLEAR = 1e-8
 _SCALES = (1.0, 0.3, 3.0, 0.1, 10.0, 0.02, 60.0)
-# Compiled kernels flush values below about 1e-130 to 0, which under a smaller power is no longer rounding.
-_SMALL_POWER = 0.1
+_FLUSHED = 1e-130  # compiled kernels take smaller values to 0
 
 
 def _grams(kernel: Covariance, bound: Covariance, sets: Any) -> tuple[Array, Array]:
@@ -77,17 +77,32 @@ def grams(tree: n.Node, parameters: Parameters, sets: np.ndarray) -> tuple[np.nd
     with float64():
         kernel, bound = Covariance.of(tree, table), Covariance.of(_without_cancellation(tree), table)
         matrices, sizes = _compiled_grams(kernel, bound, sets.transpose(0, 2, 1))
-    return np.asarray(matrices), np.abs(np.asarray(sizes))
+    return np.asarray(matrices), np.abs(np.asarray(sizes)) * max(1, 100 * _root_error(tree) / _CLEAR)
+
+
+def _root_error(node: n.Node, power: float = 1.0) -> float:
+    """How far roots can magnify a value that should be tiny, but is flushed or is left over from rounding."""
+    if isinstance(node, n.Power) and node.exponent > 0:
+        power *= min(node.exponent, 1)
+    cancels = isinstance(node, n.Harmonic | n.Diff) or (
+        isinstance(node, n.Scale) and node.factor == n.Number(-1)
+    )
+    own = (1e-16 if cancels else _FLUSHED) ** power if power < 1 else 0.0
+    return max([own, *(_root_error(child, power) for child in n.children(node) if isinstance(child, n.Node))])
+
+
+def _copies(node: n.Node) -> int:
+    """How many times over the compiled code holds its innermost kernel."""
+    inside = max((_copies(child) for child in n.children(node) if isinstance(child, n.Node)), default=1)
+    return inside * (3 if isinstance(node, n.Normalize | n.Diff) else 1)
 
 
 def _can_evaluate(tree: n.Node) -> bool:
-    for part in n.walk(tree):
-        if isinstance(part, n.Power) and 0 < part.exponent < _SMALL_POWER and _has_terms(part.inner):
-            return False
-        is_part = isinstance(part, n.Harmonic) and part.part is not None
-        if is_part and any(isinstance(m, n.Pca) and m.axes is None for m in n.children(part)):
-            return False
-    return True
+    if _copies(tree) > _MAX_COPIES:
+        return False
+    # A part of a split has no values until the data have set the axes of its `pca`.
+    parts = (node for node in n.walk(tree) if isinstance(node, n.Harmonic) and node.part is not None)
+    return not any(is_unbound(cyclic) for part in parts for cyclic in part.maps)
 
 
 def _own_scales(tree: n.Node, parameters: Parameters) -> list[float]:
@@ -190,7 +205,7 @@ def refute_psd(node: n.Node, parameters: Parameters, width: int | None = None) -
 
 def refute_condition(layout: Layout, condition: Condition, parameters: Parameters) -> Witness | None:
     """A pair of points at which k(left x, right x') differs from k(x, x'), if one is found."""
-    if not _can_evaluate(layout.tree) or any(isinstance(m, n.Pca) and m.axes is None for m in condition.maps):
+    if not _can_evaluate(layout.tree) or any(map(is_unbound, condition.maps)):
         return None
     pairs = _point_sets(layout, parameters).reshape(-1, 2, layout.width)
     images = np.stack([condition.left(pairs[:, 0]), condition.right(pairs[:, 1])], axis=1)
