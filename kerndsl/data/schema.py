@@ -48,44 +48,45 @@ class Schema:
     def encode(
         self, tables: Sequence[Table], used: Collection[int] | None = None, as_labels: Collection[int] = ()
     ) -> tuple[Schema, list[np.ndarray]]:
-        """A private (rows, columns) float64 array of each table, and the schema with their new labels added.
+        """The schema with the tables' new labels added, and a private (rows, columns) float64 array of each.
 
-        Only the `used` columns are read, and the rest are 0. `as_labels` are those compared only for equality.
+        Only the `used` columns are read, and the rest are 0. Those `as_labels` are only compared.
         """
-        width = len(self.kinds)
-        used = range(width) if used is None else used
-        sources = [self._positions(table, used) for table in tables]
-        plain = (
-            all(self.kinds[i] == "number" for i in used)
-            if "text" in self.kinds or "date" in self.kinds
-            else True
-        )
-        arrays, categories = [], list(self.categories)
-        for table, source in zip(tables, sources, strict=True):
-            if plain and table.block is not None and source is None and len(used) == width:
-                with np.errstate(over="ignore"):
-                    arrays.append(np.array(table.block, dtype=np.float64, order="C"))
-                if not (finite := np.isfinite(arrays[-1])).all():
-                    row, column = np.argwhere(~finite)[0]
-                    raise table.unusable(column, row)
-                continue
-            arrays.append(np.zeros((table.shape[0], width)))
-            for i in used:
-                if self.kinds[i] != "text":
-                    arrays[-1][:, i] = self._numbers(i, table, source[i] if source else i)
-        for i in used if not plain or as_labels else ():
-            own = [(table, source[i] if source else i) for table, source in zip(tables, sources, strict=True)]
+        used = range(len(self.kinds)) if used is None else used
+        places = [self._positions(table, used) for table in tables]
+        arrays = [self._numeric_part(table, used, own) for table, own in zip(tables, places, strict=True)]
+        categories = list(self.categories)
+        for i in used if as_labels or "text" in self.kinds else ():
+            columns = [(table, own[i] if own else i) for table, own in zip(tables, places, strict=True)]
             if self.kinds[i] == "text":
-                labels = [table.labels(index) for table, index in own]
+                labels = [table.labels(index) for table, index in columns]
                 categories[i] += tuple(sorted(set().union(*labels) - set(categories[i]), key=_natural))
                 codes = {label: code for code, label in enumerate(categories[i])}
                 for array, column in zip(arrays, labels, strict=True):
                     array[:, i] = [codes[label] for label in column]
             elif i in as_labels:
-                for table, index in own:
+                for table, index in columns:
                     _check_exact(table, index)
         learned = tuple(categories)
         return (self if learned == self.categories else dataclasses.replace(self, categories=learned)), arrays
+
+    def _numeric_part(self, table: Table, used: Collection[int], places: dict[int, int] | None) -> np.ndarray:
+        if (
+            table.block is not None
+            and places is None
+            and len(used) == self.kinds.count("number") == table.shape[1]
+        ):
+            with np.errstate(over="ignore"):
+                array = np.array(table.block, dtype=np.float64, order="C")
+            if not (finite := np.isfinite(array)).all():
+                row, column = np.argwhere(~finite)[0]
+                raise table.unusable(column, row)
+            return array
+        array = np.zeros((table.shape[0], len(self.kinds)))
+        for i in used:
+            if self.kinds[i] != "text":
+                array[:, i] = self._numbers(i, table, places[i] if places else i)
+        return array
 
     def _positions(self, table: Table, used: Collection[int]) -> dict[int, int] | None:
         """Where the table holds each used column, or None if they all stand where the schema has them."""
@@ -138,12 +139,9 @@ def _check_exact(table: Table, index: int) -> None:
     """Refuse integer labels that would become equal as floats."""
     values = table.column(index).values
     if values.dtype.kind in "iuO" and table.column(index).kind == "number":
-        inexact = (row for row in np.flatnonzero(np.abs(table.numbers(index)) >= 2.0**53))
-        if (row := next(inexact, None)) is not None:
-            raise DataError(
-                f"the label at {table.place(index, row)} of {table.name} is too large to tell from its neighbours",
-                "Convert the column to text.",
-            )
+        for row in np.flatnonzero(np.abs(table.numbers(index)) >= 2.0**53).tolist():
+            cause = f"the label of {table.name} at {table.place(index, row)} is too large to be held exactly"
+            raise DataError(cause, "Convert the column to text.")
 
 
 def as_points(data: Any, name: str = "X") -> np.ndarray:

@@ -22,6 +22,9 @@ _SORTS: tuple[tuple[Kind, tuple[type, ...]], ...] = (
     ("number", (numbers.Real, np.bool_, decimal.Decimal)),
     ("text", (str, bytes)),
 )
+TEXT_REMEDY = (
+    "Convert it to numbers or dates, leave it out by selecting columns, or give it to Categorical()."
+)
 _EPOCH = np.datetime64(0, "D")
 
 
@@ -31,7 +34,7 @@ class Column(NamedTuple):
 
 
 class Table:
-    """A view of the user's data. Columns are converted only when asked for, and nothing is copied until then."""
+    """A view of the user's data, whose columns are converted only when they are asked for."""
 
     def __init__(self, data: Any, name: str = "X") -> None:
         self.name = name
@@ -68,9 +71,8 @@ class Table:
         columns = [frame[label] for label in labels]
         if isinstance(frame, Mapping):
             columns = [
-                c if hasattr(c, "to_numpy") else _array(c, self.name).squeeze(axis=None) for c in columns
+                c if hasattr(c, "to_numpy") else np.atleast_1d(_convert(c, self.name)) for c in columns
             ]
-            columns = [np.atleast_1d(c) if isinstance(c, np.ndarray) else c for c in columns]
         if len(lengths := {len(column) for column in columns}) > 1:
             raise DataError(f"the columns of {self.name} differ in length: {sorted(lengths)}")
         self.shape, self._fetch = (max(lengths, default=0), len(labels)), columns.__getitem__
@@ -78,7 +80,7 @@ class Table:
     @property
     def kinds(self) -> tuple[Kind, ...]:
         if self.block is not None:
-            return ("number",) * self.shape[1]
+            return (_KINDS["f"],) * self.shape[1]
         return tuple(self.column(index).kind for index in range(self.shape[1]))
 
     def column(self, index: int) -> Column:
@@ -108,7 +110,9 @@ class Table:
         return result
 
     def labels(self, index: int) -> list[str]:
-        """A column as text. A whole number is the same label whether it is stored as an integer or a float."""
+        """A column as text. A whole number is the same label as an integer and as a float."""
+        if self.column(index).kind not in ("text", "number"):
+            raise DataError(f"{self.place(index)} does not hold labels", "Give text, as in the other data.")
         values = self.column(index).values.tolist()
         if set(map(type, values)) == {str}:
             return values
@@ -131,7 +135,7 @@ class Table:
         if kind == "text":
             return DataError(
                 f"{self.place(index)} holds text or categories, such as {example}, where numbers are needed",
-                "Convert it to numbers or dates, leave it out by selecting columns, or give it to Categorical().",
+                TEXT_REMEDY,
             )
         return DataError(
             f"{self.place(index)} holds values that are not real numbers, dates or text, such as {example}",
@@ -145,7 +149,7 @@ def _column_labels(data: Any) -> list[Any] | None:
         return list(data.dtype.names) if data.dtype.names and data.ndim == 1 else None
     if isinstance(data, Mapping):
         return list(data)
-    if hasattr(data, "collect"):
+    if hasattr(type(data), "collect"):
         raise DataError("a lazy frame holds no data yet", "Call its collect() first.")
     labels = getattr(data, "column_names", None) if not hasattr(data, "iloc") else None
     if labels is None and hasattr(type(data), "columns"):
@@ -156,13 +160,12 @@ def _column_labels(data: Any) -> list[Any] | None:
 def _array(data: Any, name: str) -> np.ndarray:
     """The data with two axes."""
     if type(data) is not np.ndarray:
-        if hasattr(data, "toarray"):
+        if hasattr(type(data), "toarray"):
             raise DataError(f"{name} is a sparse matrix", f"Pass {name}.toarray().")
         if np.ma.is_masked(data):
-            row, column, *_ = [*np.argwhere(np.atleast_1d(np.ma.getmaskarray(data)))[0], 0]
-            raise DataError(
-                f"{name} is masked at row {row}, column {column}", "Drop that row, or fill it in."
-            )
+            place = np.argwhere(np.atleast_1d(np.ma.getmaskarray(data)))[0]
+            cause = f"{name} is masked at row {place[0]}, column {place[1] if len(place) > 1 else 0}"
+            raise DataError(cause, "Drop that row, or fill it in.")
         data = _convert(data, name)
     if data.ndim not in (1, 2):
         what = f"has shape {data.shape}" if data.ndim else f"is a single {type(data.item()).__name__}"

@@ -70,15 +70,13 @@ class Kernel:
         self, source: Expression, schema: Schema | None = None, structure: _Structure | None = None
     ) -> None:
         self._structure, self._schema = structure or _Structure(source.tree), schema
+        self._resolution = self._structure.resolved(source.parameters, schema) if schema else None
         table = source.parameters
-        self._resolution = schema and self._structure.resolved(table, schema)
         if self._resolution and self._resolution.ard:
-            table = dict(table)
-            for key, width in self._resolution.ard.items():
-                table[key] = dataclasses.replace(
-                    table[key], value=read_only([table[key].value.flat[0]] * width)
-                )
-        self._parameters = table if isinstance(table, MappingProxyType) else MappingProxyType(table)
+            table = _with_ard_shapes(table, {key: (width,) for key, width in self._resolution.ard.items()})
+        self._parameters: Parameters = (
+            table if isinstance(table, MappingProxyType) else MappingProxyType(table)
+        )
 
     @property
     def tree(self) -> n.Node:
@@ -99,9 +97,7 @@ class Kernel:
         """The tree as it was written, with column names and an `ard` that fits any width, and its table."""
         table = self._parameters
         if self._resolution and self._resolution.ard:
-            table = dict(table)
-            for key in self._resolution.ard:
-                table[key] = dataclasses.replace(table[key], value=read_only(table[key].value[0]))
+            table = _with_ard_shapes(table, dict.fromkeys(self._resolution.ard, ()))
         return Expression(self._structure.tree, table)
 
     @property
@@ -130,14 +126,15 @@ class Kernel:
         if not isinstance(params, Mapping | None):
             raise DataError("with_params takes a dict", 'Write k.with_params({"ell": 0.7}).')
         changes, old, structure = {**(params or {}), **more}, self._parameters, self._structure
-        table = updated(self.source.parameters | {k: old[k] for k in changes if k in old}, changes)  # type: ignore[operator]
+        table = updated(old, changes)
         reshaped = any(old[key].ard or table[key].value.shape != old[key].value.shape for key in changes)
         if reshaped or structure.has_formulas:
             check_values(structure.tree, table, DataError)
-        # The proof covers every trainable value, but only this shape and these fixed ones.
+        result = Kernel(Expression(structure.tree, table), self._schema, None if reshaped else structure)
+        # The proof covers every trainable value, but only these shapes and these fixed values.
         if reshaped or not all(old[key].trainable for key in changes):
-            require_psd(structure.tree, table)
-        return Kernel(Expression(structure.tree, table), self._schema, None if reshaped else structure)
+            require_psd(result.tree, result.parameters, len(self._schema.kinds) if self._schema else None)
+        return result
 
     def with_schema(self, schema: Schema | None) -> Kernel:
         """A copy that expects these columns, or any."""
@@ -153,7 +150,7 @@ class Kernel:
     def meet_all(
         self, samples: Sequence[Any], names: Sequence[str] = ("X", "Y")
     ) -> tuple[Kernel, list[np.ndarray]]:
-        """`meet` for several samples of the same columns, which share their labels' codes and `pca` axes."""
+        """`meet` for several samples of the same columns, which share label codes and `pca` axes."""
         tables = [
             Table(sample, names[i] if i < len(names) else f"sample {i}") for i, sample in enumerate(samples)
         ]
@@ -179,7 +176,7 @@ class Kernel:
         return views(self._met().tree, self._parameters, points)
 
     def bind(self, X: Any, *more: Any) -> Kernel:
-        """The kernel resolved for this data, pooled with any more, with omitted lengthscales taken from it."""
+        """The kernel resolved for these pooled samples, with omitted lengthscales taken from them."""
         return self.bind_all([X, *more])[0]
 
     def bind_all(
@@ -335,6 +332,15 @@ def common_schema(operands: Sequence[Any]) -> Schema | None:
     return dataclasses.replace(schemas[0], categories=categories)
 
 
+def _with_ard_shapes(parameters: Parameters, shapes: Mapping[str, tuple[int, ...]]) -> Parameters:
+    table = dict(parameters)
+    for key, shape in shapes.items():
+        table[key] = dataclasses.replace(
+            table[key], value=read_only(np.full(shape, table[key].value.flat[0]))
+        )
+    return table
+
+
 def _binary(join: Callable[..., Any], sign: str) -> Callable[[Any, Any], Any]:
     return lambda left, right: join(left, [(sign, right)], None)
 
@@ -363,4 +369,4 @@ def _entry(name: str) -> Entry:
 
 
 # An entry holds functions and is compared by identity, so it travels as its name.
-copyreg.pickle(Entry, lambda entry: (_entry, (entry.name,)))  # type: ignore[arg-type,return-value]
+copyreg.pickle(Entry, lambda entry: (_entry, (entry.name,)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kerndsl.analysis.layout import check_columns, count, inner_width
 from kerndsl.data import Kind
 from kerndsl.data.schema import listing
+from kerndsl.data.table import TEXT_REMEDY
 from kerndsl.errors import DataError
 from kerndsl.language import describe
 from kerndsl.language import nodes as n
@@ -120,12 +121,11 @@ class _Resolver:
                 chosen = _positions(selection, sources, node)
                 return replace(node, inner=self.node(inner, [sources[i] for i in chosen]), selection=chosen)
             case n.Warp(inner, formulas):
-                resolved, made = [], []
-                for formula in formulas:
-                    formula, kind = self._formula(formula, sources)
-                    resolved.append(formula)
-                    made += [Source(None, None, kind)] * inner_width(n.Warp(inner, (formula,)), len(sources))
-                return replace(node, inner=self.node(inner, made), formulas=tuple(resolved))
+                resolved, made = zip(
+                    *(self._formula(f, sources, several=True) for f in formulas), strict=True
+                )
+                inner = self.node(inner, [source for group in made for source in group])
+                return replace(node, inner=inner, formulas=resolved)
             case n.Sphere(inner):
                 self._read(sources, node)
                 return replace(node, inner=self.node(inner, [Source(None, None, "number")] * 3))
@@ -145,11 +145,9 @@ class _Resolver:
         """Record that these columns are read as numbers."""
         for source in sources:
             if source.kind == "text":
-                raise DataError(
-                    f"{_called(source)} holds text or categories, and {describe(syntax, self.parameters)} needs numbers",
-                    "Convert it to numbers or dates, leave it out by selecting columns, or give it to Categorical().",
-                    syntax.span,
-                )
+                reader = describe(syntax, self.parameters)
+                cause = f"{_called(source)} holds text or categories, and {reader} needs numbers"
+                raise DataError(cause, TEXT_REMEDY, syntax.span)
         self.numbers.update(source.position for source in sources if source.position is not None)
 
     def _base(self, base: n.Base, sources: Sequence[Source]) -> None:
@@ -159,8 +157,9 @@ class _Resolver:
             self.labels.update(source.position for source in sources if source.position is not None)
         for formula in base.arguments:
             self._needs_dates(formula, sources)
-            ard = isinstance(formula, n.Param) and self.parameters[formula.key].ard
-            if ard and (other := self.ard.setdefault(formula.key, len(sources))) != len(sources):  # type: ignore[attr-defined]
+            if not (isinstance(formula, n.Param) and self.parameters[formula.key].ard):
+                continue
+            if (other := self.ard.setdefault(formula.key, len(sources))) != len(sources):
                 cause = f"this 'ard' is shared between {count(other)} and {count(len(sources))}"
                 raise DataError(cause, "Give each selection of columns its own.", formula.span)
 
@@ -185,7 +184,7 @@ class _Resolver:
             if source.kind != "date" and index not in unitless:
                 raise DataError(
                     f"the time unit '{unit}' is applied to {_called(source)}, which is not a date",
-                    "Time units count days. Convert the column to dates, or write the number in the column's own units.",
+                    "Time units count days. Convert the column to dates, or write the number in its units.",
                     formula.span,
                 )
 
@@ -193,22 +192,35 @@ class _Resolver:
         if all(source.kind != "date" for source in sources):
             self._needs_dates(formula, sources)
 
-    def _formula(self, formula: n.Expr, sources: Sequence[Source]) -> tuple[n.Expr, Kind]:
-        """A formula of x with positions for its columns, and the kind of the column that it makes."""
+    def _formula(
+        self, formula: n.Expr, sources: Sequence[Source], several: bool = False
+    ) -> tuple[n.Expr, list[Source]]:
+        """A formula of x with positions for its columns, and the columns that it makes."""
         read: list[Source] = []
+        width = 1
 
         def visit(part: Any) -> Any:
+            nonlocal width
             if isinstance(part, n.Input) and part.column is not None:
-                part = replace(part, column=_position(part.column, sources, part))
+                position = _position(part.column, sources, part)
+                read.append(sources[position])
+                return replace(part, column=position)
             if isinstance(part, n.Input | n.RowFunction):
-                own = sources if getattr(part, "column", None) is None else [sources[part.column]]  # type: ignore[union-attr,index]
-                self._read(own, formula)
-                read.extend(own)
+                read.extend(sources)
+            if isinstance(part, n.RowFunction):
+                width = inner_width(n.Warp(n.Sum(()), (part,)), len(sources))
+                if width != 1 and not (width and several and part is formula):
+                    cause = f"the function {part.name} returns {width} numbers for a row, and one is needed"
+                    raise DataError(
+                        cause, "Only a function that stands alone in warp may return more.", part.span
+                    )
             return n.map_children(part, visit)
 
         resolved = visit(formula)
+        self._read(read, formula)
         self._needs_a_date(formula, read)
-        return resolved, "date" if any(source.kind == "date" for source in read) else "number"
+        kind: Kind = "date" if any(source.kind == "date" for source in read) else "number"
+        return resolved, [Source(None, None, kind)] * width
 
     def _map(self, cyclic: n.CyclicMap, sources: Sequence[Source]) -> n.CyclicMap:
         moved: Sequence[int] = range(len(sources))
@@ -231,8 +243,7 @@ class _Resolver:
     def _pin(self, pin: n.Pin, width: int) -> None:
         for what, array in (("the landmarks", pin.landmarks), ("the frequencies", pin.frequencies)):
             if isinstance(array, n.Param):
-                shape = self.parameters[array.key].value.shape
-                self._expect(array.key, shape if len(shape) == width == 1 else (shape[0], width), what, array)
+                self._expect(array.key, (len(self.parameters[array.key].value), width), what, array)
 
     def _expect(self, key: str, shape: tuple[int, ...], what: str, syntax: n.Syntax) -> None:
         if (found := self.parameters[key].value.shape) != shape:

@@ -21,15 +21,17 @@ def updated(parameters: Parameters, changes: Mapping[str, Any]) -> dict[str, Par
             known = f"The parameters are {', '.join(list(table)[:20])}." if table else "It has none."
             raise DataError(f"the kernel has no parameter {key!r}", suggestion(str(key), table) + known)
         old, array = table[key], _numbers(key, value)
-        if old.ard and array.ndim == 0:
+        if array.ndim == 0:
             array = read_only(np.broadcast_to(array, old.value.shape))
+        elif old.value.ndim and array.shape != old.value.shape:
+            cause = f"{key} has shape {old.value.shape}, and the new value has shape {array.shape}"
+            raise DataError(cause, "Give one number, or an array of the same shape.")
         if not (inside := old.domain.contains(array)).all():
             remedy = "Choose a value in that range" + (", or widen its bounds." if old.bounds else ".")
             raise DataError(
                 f"{key} must lie in {old.domain}, and {array[~inside].flat[0]:g} does not", remedy
             )
-        unitless = old.unitless if array.shape == old.value.shape else ()
-        table[key] = replace(old, value=array, omitted=False, ard=False, unitless=unitless)
+        table[key] = replace(old, value=array, omitted=False, ard=False)
     return table
 
 

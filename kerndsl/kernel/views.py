@@ -162,6 +162,6 @@ def check_levels(tree: n.Node, parameters: Parameters, points: np.ndarray) -> No
             raise DataError(
                 f"{base.entry.name} has {levels:g} levels, and row {np.argmax(outside)} fits none of them: "
                 f"the column has {len(np.unique(seen))} different labels",
-                f"Give it as many levels as labels. Labels are text, or the integers from 0 to {levels - 1:g}.",
+                f"Give it one level a label. Labels are text, or the integers from 0 to {levels - 1:g}.",
                 base.span,
             )

@@ -15,7 +15,7 @@ from kerndsl.language.limits import MAX_GROUP_ORDER
 from kerndsl.language.parameters import read_only
 from kerndsl.language.phrases import Phrase
 from kerndsl.language.scope import suggestion
-from kerndsl.language.slots import Slot, as_structure, literal, marked
+from kerndsl.language.slots import Slot, as_structure, frozen, literal, marked
 
 if TYPE_CHECKING:
     from kerndsl.language.elaborate import Reader
@@ -95,14 +95,15 @@ def base(read: Reader, call: Phrase, entry: Entry) -> n.Base:
                 n.Number(float(numbers[argument.name] or 0), span=phrase.span if phrase else None)
             )
         elif phrase is None:
-            default = argument.array(**numbers) if argument.array else argument.default
+            default = read_only(argument.array(**numbers) if argument.array else argument.default)
+            read.meter.count_defaults(default.size, call.span)
             formulas.append(literal(default, call.span, omitted=True))
         elif isinstance(formula := read.formula(phrase), Slot) and formula.parameter.ard:
             formulas.append(
                 marked(formula, value=read_only(1 if argument.default is None else argument.default))
             )
         else:
-            formulas.append(formula)
+            formulas.append(frozen(formula) if argument.kind == "held" else formula)
     return n.Base(entry, tuple(formulas))
 
 
@@ -114,13 +115,10 @@ def _structure(read: Reader, phrase: Phrase, argument: Argument, entry: Entry) -
 
 
 def _fixed(read: Reader, call: Phrase) -> n.Expr:
-    def freeze(formula: Any) -> Any:
-        as_structure(formula)
-        return (
-            marked(formula, trainable=False) if isinstance(formula, Slot) else n.map_children(formula, freeze)
-        )
-
-    return freeze(read.formula(signature(call, ["value"])["value"]))
+    formula = read.formula(phrase := signature(call, ["value"])["value"])
+    if isinstance(formula, Slot) and formula.parameter.ard:
+        raise ParseError("'ard' has no value to fix", "Write a list, as in fixed([1, 2]).", phrase.span)
+    return frozen(formula)
 
 
 def _bounded(read: Reader, call: Phrase) -> n.Expr:
@@ -184,7 +182,9 @@ def _pin(read: Reader, call: Phrase) -> n.Node:
                 raise ParseError(f"unknown landmark method '{method}'", remedy, phrase.span)
             options[name] = method
         else:
-            options[name] = read.array(phrase, f"the {name}")
+            options[name] = array = read.array(phrase, f"the {name}")
+            if name != "phases" and array.parameter.value.ndim == 1:
+                options[name] = marked(array, value=array.parameter.value[:, None])
     if "phases" in options and "frequencies" not in options:
         raise ParseError("phases need their frequencies", "Bind frequencies too.", given["phases"].span)
     counts = {name: len(v.parameter.value) for name, v in options.items() if isinstance(v, Slot)}

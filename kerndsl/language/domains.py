@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from kerndsl.language.arithmetic import apply, value_of
 from kerndsl.language.parameters import Parameter, Parameters, values
 
 # Increasing functions, with their inverses and the ends of their ranges.
-_INVERSES = {
+_INVERSES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], float, float]] = {
     "exp": (np.log, 0, math.inf),
     "expm1": (np.log1p, -1, math.inf),
     "log": (np.exp, -math.inf, math.inf),
@@ -59,6 +59,9 @@ def uses(tree: n.Node) -> Iterator[Use]:
             case n.Series(_, formula):
                 for part in _constant_parts(formula):
                     yield Use(part, "a coefficient of a series", NON_NEGATIVE, refutable=True)
+                for leaf in n.walk(formula):
+                    if isinstance(leaf, n.Input | n.RowFunction):
+                        yield Use(leaf, "a coefficient of a series")
             case n.Rescaling() | n.Warp():
                 for formula in syntax.formulas if isinstance(syntax, n.Warp) else (syntax.formula,):
                     yield from (Use(part, "a number in a formula of x") for part in _constant_parts(formula))
@@ -69,9 +72,9 @@ def uses(tree: n.Node) -> Iterator[Use]:
                 yield Use(center, "the center of pca", axes=(1,))
             case n.Pin(_, _, _, landmarks, frequencies, phases):
                 if isinstance(landmarks, n.Param):
-                    yield Use(landmarks, "the landmarks", axes=(1, 2))
+                    yield Use(landmarks, "the landmarks", axes=(2,))
                 if frequencies:
-                    yield Use(frequencies, "the frequencies", axes=(1, 2))
+                    yield Use(frequencies, "the frequencies", axes=(2,))
                 if phases:
                     yield Use(phases, "the phases", axes=(1,))
 

@@ -13,7 +13,7 @@ from kerndsl.language import nodes as n
 from kerndsl.language.arithmetic import value_of
 from kerndsl.language.domains import is_constant
 from kerndsl.language.functions import FUNCTIONS
-from kerndsl.language.limits import MAX_SIZE, Meter
+from kerndsl.language.limits import MAX_NODES, MAX_SIZE, Meter, too_large
 from kerndsl.language.phrases import Phrase, statements, unquote
 from kerndsl.language.scope import Scope, suggestion
 from kerndsl.language.settle import Expression, settle
@@ -52,7 +52,7 @@ class Reader:
 
     def __init__(self, bindings: Mapping[str, Any]) -> None:
         self.scope = Scope(bindings, parse)
-        self._meter = Meter()
+        self.meter = Meter()
 
     def define(self, definition: Phrase) -> Phrase:
         """Record a definition, and return the phrase of its name."""
@@ -63,7 +63,7 @@ class Reader:
         except ParseError as error:
             if error.cause != f"unknown name '{name}'":
                 raise
-            remedy = "A line that starts with an operator continues the one before; put it in brackets to stop that."
+            remedy = "A line that starts with an operator continues the one before, unless it is in brackets."
             raise ParseError(f"'{name}' is used in its own definition", remedy, error.span) from None
         self.scope.define(name, value, span)
         return Phrase("name", (name,), (), span)
@@ -76,9 +76,11 @@ class Reader:
                 digits = words[0].replace("_", "")
                 return literal(float(digits), span, EXACT.create_decimal(digits))
             case "name":
-                return self.scope.lookup(words[0], span)
+                if isinstance(value := self.scope.lookup(words[0], span), n.Call | n.CyclicMap):
+                    self.meter.count_expansion(value, span)
+                return value
             case "sum" | "product":
-                first, *rest = [self._operand(part) for part in parts]
+                first, *rest = self._operands(parts, span)
                 join = algebra.add if phrase.kind == "sum" else algebra.multiply
                 value = join(first, zip(words, rest, strict=True), span)
             case "sign":
@@ -89,14 +91,16 @@ class Reader:
             case "select":
                 value = self._select(self._operand(parts[0]), phrase)
             case "array":
-                value = gather([self.formula(part) for part in parts], span)
+                if not is_constant(value := gather([self.formula(part) for part in parts], span)):
+                    remedy = "Give warp one formula an argument, as in warp(a, x[0], log(x[1]))."
+                    raise ParseError("a list cannot depend on x", remedy, span)
             case "call":
                 value = self._call(phrase)
             case _:
                 remedy = "Quotes are for column names and landmark methods."
                 raise ParseError("text cannot stand here", remedy, span)
         value = value if value.span == span else replace(value, span=span)
-        self._meter.check(value, span)
+        self.meter.check(value, span)
         return value
 
     def kernel(self, phrase: Phrase) -> n.Node:
@@ -173,6 +177,15 @@ class Reader:
             return value
         remedy = "Give hkd several maps, as in hkd(a, G1, G2)."
         raise ParseError("a cyclic map cannot be part of a formula", remedy, phrase.span)
+
+    def _operands(self, phrases: Sequence[Phrase], span: Span) -> list[algebra.Operand]:
+        """Sized as they are read, so that a chain far too long is refused early."""
+        operands, size = [], 0
+        for phrase in phrases:
+            operands.append(operand := self._operand(phrase))
+            if (size := size + self.meter.check(operand, span)[0]) > MAX_NODES:
+                raise too_large(span)
+        return operands
 
     def _structure(self, formula: n.Expr, span: Span) -> float:
         def numbers(part: Any) -> Any:

@@ -36,6 +36,19 @@ class Meter:
     def __init__(self) -> None:
         # Each entry keeps its node alive, so that no id is reused.
         self._seen: dict[int, tuple[Syntax, int, int]] = {}
+        self._expanded = self._defaults = 0
+
+    def count_expansion(self, formula: Syntax, span: Span) -> None:
+        """A named formula is copied at each use, so its uses are limited over all statements together."""
+        self._expanded += self.check(formula, span)[0] - 1
+        if self._expanded > 2 * MAX_NODES:
+            raise too_large(span)
+
+    def count_defaults(self, count: int, span: Span) -> None:
+        self._defaults += count
+        if self._defaults > MAX_SIZE:
+            cause = f"the omitted arguments hold too many numbers: the limit is {MAX_SIZE:,}"
+            raise ParseError(cause, "Use smaller sizes.", span)
 
     def check(self, syntax: Syntax, span: Span | None = None, level: int = 1) -> tuple[int, int]:
         """The tree's size and depth with every name expanded, which must be within the limits."""

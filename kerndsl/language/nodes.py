@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from kerndsl.catalog import Entry
 from kerndsl.errors import Span
@@ -263,12 +263,12 @@ S = TypeVar("S", bound=Syntax)
 
 
 @functools.cache
-def _field_names(kind: Any) -> tuple[str, ...]:
+def _field_names(kind: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(kind) if f.compare)
 
 
 def _parts(syntax: Syntax) -> list[tuple[str, Any]]:
-    return [(name, getattr(syntax, name)) for name in _field_names(syntax.__class__)]
+    return [(name, getattr(syntax, name)) for name in _field_names(cast(type, type(syntax)))]
 
 
 def children(syntax: Syntax) -> Iterator[Syntax]:

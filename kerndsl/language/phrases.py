@@ -135,7 +135,7 @@ def _unexpected(token: Token, expected: set[str], text: str) -> ParseError:
 
 
 def _phrase(tree: Any, text: str, level: int) -> Phrase:
-    words, parts, spans = [], [], []
+    words, spans, parts = [], [], list[Any]()
     for child in tree.children:
         if isinstance(child, str):
             words.append(str(child))

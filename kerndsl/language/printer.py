@@ -209,7 +209,7 @@ class Printer:
     def _held(self, value: n.Expr | str | None) -> str | None:
         if isinstance(value, str):
             return self.string(value)
-        return value and self._formula(value, held=True).text
+        return None if value is None else self._formula(value, held=True).text
 
     def _map(self, cyclic: n.Syntax) -> Text:
         match cyclic:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import functools
 import math
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerndsl.catalog import CATALOG
+from kerndsl.data import as_points
 from kerndsl.errors import ParseError, Span
 from kerndsl.language import nodes as n
 from kerndsl.language.parameters import is_named
@@ -90,8 +92,9 @@ class Scope:
     def _restates(self, name: str, value: n.Syntax, span: Span) -> bool:
         """Whether the text gives a bound number the same value, as a printed kernel does."""
         bound = self._bound(name, span)
-        both = isinstance(value, Slot) and isinstance(bound, Slot)
-        return both and np.array_equal(value.parameter.value, bound.parameter.value)  # type: ignore[attr-defined]
+        if not (isinstance(value, Slot) and isinstance(bound, Slot)):
+            return False
+        return np.array_equal(value.parameter.value.ravel(), bound.parameter.value.ravel())
 
     def _bound(self, name: str, span: Span) -> n.Syntax:
         value = self.bindings[name]
@@ -105,7 +108,10 @@ class Scope:
         if callable(value):
             # Trees key compilation, so a function must be hashable; a partial is, by identity.
             return n.RowFunction(name, value if _hashable(value) else functools.partial(value))
-        slot = literal(_numbers(name, value, span), span)
+        if isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+            slot = literal(as_points([value], name)[0, 0], span, unit="day")
+        else:
+            slot = literal(_numbers(name, value, span), span)
         return _named(name, slot, span) if is_named(name) else slot
 
 
@@ -125,7 +131,7 @@ def _numbers(name: str, value: Any, span: Span) -> np.ndarray:
     if array.dtype.kind not in "iuf" or array.size == 0 or np.ma.is_masked(value):
         raise ParseError(
             f"'{name}' is bound to a {type(value).__name__} that a kernel cannot use",
-            "Bind a real number, an array of them, a kernel or a function of one input row.",
+            "Bind a real number, an array of them, a date, a kernel or a function of one input row.",
             span,
         )
     return array

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from kerndsl.errors import ParseError, Span
 from kerndsl.language import nodes as n
-from kerndsl.language.algebra import as_kernel, terms_of
+from kerndsl.language.algebra import terms_of
 from kerndsl.language.domains import check_values, with_domains
 from kerndsl.language.limits import MAX_NODES, Meter, too_large
 from kerndsl.language.parameters import Parameter, Parameters, is_named
@@ -50,10 +50,12 @@ def append_terms(left: Expression, size: int, right: Expression) -> tuple[Expres
     """left + right and its size, without visiting `left`, for a right side that has no names."""
     keys = _Keys()
     keys.owners.update(key.rpartition(".")[0] for key in left.parameters)
-    added = keys.node(as_kernel(with_slots(right.tree, right.parameters)))[0]
+    added = keys.node(with_slots(*right))[0]
     first, second = terms_of(left.tree), terms_of(added)
     meter = Meter()
-    size += (len(first) == 1) + sum(meter.check(term, level=2)[0] for term in second)
+    if len(first) == 1:
+        size = 1 + meter.check(left.tree, level=2)[0]
+    size += sum(meter.check(term, level=2)[0] for term in second)
     if size > MAX_NODES:
         raise too_large(None)
     return Expression(n.Sum(first + second), MappingProxyType({**left.parameters, **keys.table})), size

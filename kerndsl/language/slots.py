@@ -123,6 +123,15 @@ def gather(items: Sequence[n.Expr], span: Span | None) -> n.Expr:
     return literal([p.value for p in parameters], span, **marks)
 
 
+def frozen(formula: Any) -> Any:
+    """The formula with every number in it fixed."""
+    if isinstance(formula, Slot):
+        return marked(formula, trainable=False)
+    formula = n.map_children(formula, frozen)
+    is_list = isinstance(formula, n.Call) and formula.name == "list"
+    return gather(formula.operands, formula.span) if is_list else formula
+
+
 def with_slots(syntax: Any, parameters: Parameters) -> Any:
     """A finished tree opened up again, to be part of a larger one."""
     if isinstance(syntax, n.Param):
