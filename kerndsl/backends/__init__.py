@@ -1,0 +1,14 @@
+"""One module a backend: whether it applies, at what size, and how it lowers to linear algebra."""
+
+from kerndsl.backends.base import Backend
+from kerndsl.backends.exact import Exact
+from kerndsl.backends.features import Features
+from kerndsl.backends.nystrom import IncompleteCholesky, Nystrom
+from kerndsl.backends.rff import Fourier
+
+# In the order that the planner tries them: those whose cost is known come before those that must search.
+BACKENDS: dict[str, type[Backend]] = {
+    b.name: b for b in (Exact, Features, IncompleteCholesky, Nystrom, Fourier)
+}
+
+__all__ = ["BACKENDS"]

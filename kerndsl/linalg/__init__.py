@@ -1,0 +1,1 @@
+"""Structured matrices and their solvers. Nothing here knows what a kernel is."""

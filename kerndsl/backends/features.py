@@ -1,0 +1,55 @@
+"""Exact finite features, for `Linear`, `Polynomial`, `Hermite` and what the algebra makes of them."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from kerndsl.backends.base import Backend, Choice, Group, Problem, Refusal, Request
+from kerndsl.codegen import Covariance
+from kerndsl.codegen.evaluate import Values
+from kerndsl.codegen.features import feature_count, finite_features
+from kerndsl.language import nodes as n
+from kerndsl.numerics import pytree, static
+
+
+def count_features(node: n.Node, problem: Problem) -> float:
+    """The number of exact features, which may be infinite."""
+    covariance = Covariance.of(node, problem.values)
+    count = feature_count(covariance.tree, covariance.values, problem.points.shape[1])
+    # The parts of a kernel that is only assumed to be PSD need not be, and then they have no real features.
+    return (
+        math.inf
+        if count < math.inf and any(isinstance(part, n.AssumePSD) for part in n.walk(node))
+        else count
+    )
+
+
+@pytree
+class FeatureBasis:
+    kernel: Covariance
+    size: int = static()
+
+    def values(self, x: Array) -> Array:
+        features = finite_features(self.kernel.tree, self.kernel.values, x)
+        return features if len(features) else jnp.zeros((1, x.shape[1]))
+
+    def metric(self) -> None:
+        return None
+
+
+class Features(Backend):
+    name = "features"
+
+    def propose(self, request: Request) -> Choice:
+        count = count_features(self.group.node, self.problem)
+        if count == math.inf:
+            raise Refusal("no finite features")
+        if count > request.max_width:
+            raise Refusal(f"needs {count:,.0f} features")
+        return Choice(self, max(1, int(count)))
+
+    def lower(self, group: Group, values: Values, choice: Choice) -> FeatureBasis:
+        return FeatureBasis(Covariance.of(group.node, values), choice.width)

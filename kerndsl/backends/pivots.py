@@ -1,0 +1,216 @@
+"""Partial Cholesky factorisation, greedy (Bach and Jordan) or randomly pivoted (Chen, Epperly, Tropp, Webber).
+
+On many rows it runs on a weighted sample that grows with the rank, so it takes O(rank²) memory.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import numpy as np
+
+from kerndsl.backends import blocks, cost
+from kerndsl.backends.base import Problem
+from kerndsl.codegen import Covariance
+from kerndsl.kernel import dense
+from kerndsl.linalg.tiles import Rows
+from kerndsl.linalg.whitening import DEPENDENT
+
+_SAMPLE = 4096  # rows at the least; all are used when there are under twice as many
+_ROWS_A_PIVOT = 4
+_PROPOSALS = 96
+
+
+def inclusion(priority: np.ndarray, count: int) -> np.ndarray:
+    """Probabilities that sum to `count` or just under, in proportion to the priorities where 1 allows."""
+    probability = np.zeros(len(priority))
+    for _ in range(4):
+        free = probability < 1
+        if not (total := priority @ free) > 0:
+            break
+        probability = np.where(free, np.minimum(1, priority * ((count - len(free) + free.sum()) / total)), 1)
+    return probability
+
+
+def systematic(probability: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Indices drawn with the given probabilities, whose number is within 1 of the sum."""
+    edges = np.cumsum(probability)
+    return np.searchsorted(edges, np.arange(rng.uniform(), edges[-1]), side="right")
+
+
+def _outlying(points: np.ndarray, count: int) -> np.ndarray:
+    """1/rank for the rows farthest from the centre, where a factor is at its worst, and 0 for the rest."""
+    some = points[:: max(1, len(points) // _SAMPLE)]
+    radius = np.zeros(len(points))
+    for column, centre, spread in zip(points.T, some.mean(axis=0), some.std(axis=0), strict=True):
+        radius += ((column - centre) / (spread or 1)) ** 2
+    farthest = np.argpartition(-radius, count := min(count, len(points) - 1))[:count]
+    priority = np.zeros(len(points))
+    priority[farthest[np.argsort(-radius[farthest])]] = 1 / np.arange(1, count + 1)
+    return priority
+
+
+class PartialCholesky:
+    """K ≈ FᵀF on the sample. `levels[r]` estimates the weighted residual trace over all rows at rank r."""
+
+    def __init__(
+        self,
+        covariance: Covariance,
+        problem: Problem,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        greedy: bool,
+        sample: int = _SAMPLE,
+        nugget: np.ndarray | float = 0.0,
+    ) -> None:
+        """A `nugget` joins the diagonal; it is for a greedy factorisation on all the rows."""
+        self.covariance, self.points, self.weights = jax.device_put(covariance), problem.points, weights
+        self.rng, self.greedy = rng, greedy
+        self.variances = blocks.variances(covariance, problem) + nugget
+        self.pivots: list[int] = []
+        self.levels: list[float] = []
+        self.seconds = 0.0  # as the cost model counts them
+        self._lower: list[np.ndarray] = []  # F at each pivot
+        self._size = max(_SAMPLE, sample)
+        self.resample()
+
+    @property
+    def rank(self) -> int:
+        return len(self.pivots)
+
+    @property
+    def subsampled(self) -> bool:
+        return len(self.sample) < len(self.points)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether all that is left on the sample is rounding error."""
+        return not self.residual.any()
+
+    def resample(self, residual: np.ndarray | None = None) -> None:
+        """Draw a new sample, half of it evenly and half where the residual is known, or likely, to be large."""
+        count = len(self.points)
+        if count <= 2 * self._size:
+            self.sample, share, padded = np.arange(count), np.ones(count), None
+        else:
+            if residual is None:
+                priority = _outlying(self.points, 8 * self._size)
+            else:
+                priority = np.sqrt(np.maximum(residual * self.weights, 0))
+            probability = np.minimum(1, inclusion(priority, self._size // 2) + (self._size // 2 - 1) / count)
+            # In random order, so that a period in the rows cannot fall in step with the draws.
+            order = (np.arange(count) * _coprime(count) + self.rng.integers(count)) % count
+            self.sample = order[systematic(probability[order], self.rng)]
+            share, padded = probability[self.sample], self._size
+        self._x = jax.device_put(Rows.of(self.points[self.sample], padded).x)
+        self._mass = self.weights[self.sample] / share
+        self._floor = 2 * DEPENDENT * self.variances[self.sample]
+        self.residual = self.variances[self.sample]
+        self._factor = np.empty((max(32, 2 * self.rank), len(self.sample)))
+        if self.pivots:
+            self._refactor()
+        self.levels[self.rank :] = [float(self._mass @ self.residual)]
+
+    def look_further(self) -> bool:
+        """When the sample is exhausted, resample where any other row is not; and say whether one was."""
+        if not self.subsampled:
+            return False
+        lower, chunks = self._triangle(), np.array_split(self.points, -(-len(self.points) // self._size))
+        explained = np.concatenate([np.square(self._project(lower, chunk)).sum(axis=0) for chunk in chunks])
+        residual = self.variances - explained
+        residual[residual < 1e3 * DEPENDENT * self.variances] = 0
+        if residual.any():
+            self.resample(residual)
+        return not self.exhausted
+
+    @property
+    def factor(self) -> np.ndarray:
+        return self._factor[: self.rank]
+
+    def advance(self, at_most: int) -> None:
+        """Add one pivot, or when drawing at random, a batch of up to `at_most`."""
+        if self.subsampled and _ROWS_A_PIVOT * self.rank >= self._size:
+            self._size *= 2
+            self.resample()
+        if self.exhausted:
+            return
+        if self.greedy:
+            chosen = np.argmax(self.residual * self.weights[self.sample], keepdims=True)
+            rows = self._columns(self.sample[chosen]) - self.factor[:, chosen].T @ self.factor
+            rows[0, chosen] = self.residual[chosen]
+            rows /= math.sqrt(self.residual[chosen[0]])
+            self.seconds += cost.DISPATCH + 8 * self.factor.size / cost.BANDWIDTH
+        else:
+            chosen, rows = self._random_batch(at_most)
+            self.seconds += 20 * cost.DISPATCH + 2 * len(chosen) * self.factor.size / cost.FLOPS
+        self._append(chosen, rows)
+
+    def _random_batch(self, at_most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rejection sampling gives the law of one pivot at a time, at the speed of a matrix product."""
+        from scipy.linalg import solve_triangular
+
+        edges = np.cumsum(self.residual * self._mass)
+        proposals = np.searchsorted(edges, self.rng.uniform(0, edges[-1], _PROPOSALS), side="right")
+        kernel, known = self._columns(self.sample[proposals]), self.factor[:, proposals]
+        schur = kernel[:, proposals] - known.T @ known
+        # Each is accepted with probability (its residual now) / (its residual when drawn).
+        bars = np.maximum(
+            self.rng.uniform(size=_PROPOSALS) * self.residual[proposals], self._floor[proposals]
+        )
+        lower, left, accepted = np.zeros((_PROPOSALS, _PROPOSALS)), schur.diagonal().copy(), list[int]()
+        self.residual[proposals[left <= self._floor[proposals]]] = 0
+        for j in range(_PROPOSALS):
+            if left[j] > bars[j] and (k := len(accepted)) < at_most:
+                lower[k] = (schur[j] - lower[:k, j] @ lower[:k]) / math.sqrt(left[j])
+                left -= lower[k] ** 2
+                accepted.append(j)
+        rows = kernel[accepted] - known[:, accepted].T @ self.factor
+        if accepted:
+            rows = solve_triangular(lower[: len(accepted), accepted].T, rows, lower=True, check_finite=False)
+        return proposals[accepted], rows
+
+    def _columns(self, pivots: np.ndarray) -> np.ndarray:
+        return blocks.columns(self.covariance, self.points[pivots], self._x)[:, : len(self.sample)]
+
+    def _append(self, chosen: np.ndarray, rows: np.ndarray) -> None:
+        start, end = self.rank, self.rank + len(chosen)
+        if end > len(self._factor):
+            self._factor, old = np.empty((2 * end, len(self.sample))), self.factor
+            self._factor[:start] = old
+        self._factor[start:end] = rows
+        self._lower += [self._factor[: start + k + 1, index].copy() for k, index in enumerate(chosen)]
+        self.pivots += self.sample[chosen].tolist()
+        squares = rows * rows
+        self.residual -= squares.sum(axis=0)
+        self.residual[chosen] = 0
+        self.residual[~(self.residual > self._floor)] = 0
+        # Counted back from the last, where a running difference would cancel.
+        later = np.cumsum((squares @ self._mass)[:0:-1])[::-1]
+        self.levels += (self._mass @ self.residual + np.append(later, 0))[: len(chosen)].tolist()
+
+    def _triangle(self) -> np.ndarray:
+        lower = np.zeros((self.rank, self.rank))
+        for k, row in enumerate(self._lower):
+            lower[k, : k + 1] = row
+        return lower
+
+    def _project(self, lower: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """F at any points."""
+        from scipy.linalg import solve_triangular
+
+        if not self.pivots:
+            return np.zeros((0, len(points)))
+        kernel = dense.gram(self.covariance, self.points[self.pivots], points)
+        return solve_triangular(lower, kernel, lower=True, check_finite=False)
+
+    def _refactor(self) -> None:
+        self._factor[: self.rank] = self._project(self._triangle(), self.points[self.sample])
+        self.residual -= np.einsum("ij,ij->j", self.factor, self.factor)
+        self.residual[~(self.residual > self._floor) | np.isin(self.sample, self.pivots)] = 0
+        self.seconds += self.rank * self.factor.size / cost.FLOPS
+
+
+def _coprime(count: int) -> int:
+    """A stride near the golden section that visits every index."""
+    return next(stride for stride in range(int(0.618 * count), 2 * count) if math.gcd(stride, count) == 1)

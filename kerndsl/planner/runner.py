@@ -1,0 +1,208 @@
+"""Planning a query, running it, checking it, and trying again until it keeps its promise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jax import Array
+
+from kerndsl.backends import blocks
+from kerndsl.backends.base import Choice, Goal, Miss
+from kerndsl.codegen import Covariance
+from kerndsl.errors import DataError, PlanError
+from kerndsl.kernel import dense
+from kerndsl.linalg.gaussian import Regression
+from kerndsl.linalg.lowrank import Basis, Factor
+from kerndsl.linalg.tiles import Rows, pad
+from kerndsl.linalg.woodbury import WoodburySolver
+from kerndsl.numerics import compiled
+from kerndsl.planner import goals
+from kerndsl.planner.search import Attempts, Decision, Planner
+from kerndsl.planner.system import System
+
+_SAMPLE = 1024  # rows on which random features are compared with the kernel
+
+
+@compiled
+def _nugget(covariance: Covariance, x: Array) -> Array:
+    return covariance.nugget(x)
+
+
+@compiled
+def _captured(basis: Basis, rows: Rows) -> Array:
+    return Factor.of([basis]).captured(rows)[0]
+
+
+@compiled
+def _features(basis: Basis, rows: Rows) -> Array:
+    return Factor.of([basis]).stored(rows)
+
+
+@dataclass
+class Report:
+    """How a query was answered. Errors are in the units of its promise; those of sized pins cost a pass."""
+
+    goal: Goal
+    decision: Decision
+    checked: dict[Choice, float]
+    measure_sized: Callable[[], dict[Choice, float]] = dict
+    probed: bool = False
+
+    @cached_property
+    def errors(self) -> dict[Choice, float]:
+        return self.checked | self.measure_sized()
+
+
+class Runner:
+    """Holds the factorisation and the approximations that queries share."""
+
+    def __init__(self, planner: Planner, kernel: Covariance, noise: np.ndarray) -> None:
+        self.planner, self.kernel, self.noise = planner, kernel, noise
+        self.problem, self.tol, self.count = planner.problem, planner.tol, len(planner.problem.points)
+        self.reports: dict[str, Report] = {}
+        self._system: System | None = None
+        self._missing: dict[Choice, np.ndarray] = {}
+
+    @cached_property
+    def nugget(self) -> np.ndarray:
+        """What `White` adds to the diagonal of K."""
+        return nugget_at(self.kernel, self.problem.points)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """The diagonal of K."""
+        return finite(blocks.variances(self.kernel, self.problem)) + self.nugget
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """The noise and the nugget, with 1 on the padding."""
+        diagonal = np.ones(self.problem.rows.size)
+        diagonal[: self.count] = self.noise + self.nugget
+        return diagonal
+
+    def laid_out(self, vectors: np.ndarray) -> np.ndarray:
+        """(rows, c) as `linalg` takes it."""
+        return pad(vectors.reshape(self.count, vectors.size // self.count).T, self.problem.rows.size)
+
+    def inverse_goal(self, query: str) -> Goal:
+        return goals.inverse(query, self.diagonal[: self.count])
+
+    def invert(self, query: str, b: np.ndarray, targets: int | None = None) -> tuple[System, Regression]:
+        """Solve for the columns of b. Those past `targets` are a design, to regress the others on."""
+        goal, b, attempts = self.inverse_goal(query), self.laid_out(b), Attempts()
+        targets, system = len(b) if targets is None else targets, self._system
+        # A prediction magnifies what a solve leaves over, so it gets all the accuracy there is.
+        residual = self.tol * (1e-4 if query == "predict" else 1)
+        while True:
+            if system is None:
+                self._system = None  # frees the old factor before the new one is made
+                decision = self.planner.choose(goal, attempts)
+                system, regression = System.factorize(decision, self.diagonal, b, targets, residual)
+            else:
+                regression = system.solve(b, targets, residual)
+            if not (math.isfinite(system.solver.logdet) and np.isfinite(regression.solution.x).all()):
+                self._explain_failure(system, attempts)
+            elif self._passes(errors := system.errors(query, regression, self.tol), attempts, system.missing):
+                break
+            system = None
+        self._system = found = system
+        self.reports[query] = Report(
+            goal, found.decision, errors, lambda: found.errors(query, regression, self.tol, True), len(b) > 0
+        )
+        return found, regression
+
+    def _explain_failure(self, system: System, attempts: Attempts) -> None:
+        """Raise the cause of a result that is not finite, unless a factorisation in full may do better."""
+        finite(self.variances)
+        layout = system.decision.layout
+        if layout.method is WoodburySolver:
+            attempts.streams = False
+            return
+        if math.isfinite(system.solver.logdet):
+            raise DataError("the solution overflows float64", "Rescale the targets or the kernel.")
+        repeats = self.count - len(np.unique(self.problem.points, axis=0))
+        cause = (
+            f"{repeats:,} of the {self.count:,} rows repeat another" if repeats else "its rows are dependent"
+        )
+        if not layout.full and layout.width < self.count:
+            cause = f"the kernel has rank at most {layout.width:,} on {self.count:,} rows"
+        raise PlanError(
+            f"K + noise is singular in float64: {cause}, and the least noise is {self.diagonal[: self.count].min():g}",
+            f"No jitter is added for you. Give noise of at least {1e-12 * self.variances.max():.0e}.",
+        )
+
+    def _passes(
+        self, errors: dict[Choice, float], attempts: Attempts, missing: Callable[[Choice], np.ndarray | None]
+    ) -> bool:
+        """Whether the errors are within `tol` together. If not, those that are over their share are recorded."""
+        if sum(errors.values()) <= self.tol:
+            return True
+        finite(np.array(list(errors.values())))
+        for choice, error in errors.items():
+            if (factor := error * len(errors) / self.tol) > 1:
+                attempts.misses[choice.backend] = Miss(choice, factor, missing(choice))
+        return False
+
+    def report(self, query: str, b: np.ndarray | None = None, targets: int = 0) -> Report:
+        """How a query of A⁻¹ was answered, or would be. Only an approximation has to be computed to say."""
+        if query not in self.reports or b is not None:
+            goal = self.inverse_goal(query)
+            decision = self._system.decision if self._system else self.planner.choose(goal, Attempts())
+            if decision.layout.method is not WoodburySolver and not decision.layout.approximate:
+                return Report(goal, decision, {})
+            self.invert(query, np.zeros((self.count, 0)) if b is None else b, targets)
+        return self.reports[query]
+
+    def approximate(self, goal: Goal, only: Sequence[str] | None = None) -> Report:
+        """A layout whose error in K itself has been checked against the goal."""
+        if goal.query in self.reports:
+            return self.reports[goal.query]
+        attempts = Attempts()
+
+        def errors(decision: Decision, sized: bool) -> dict[Choice, float]:
+            watched = (choice for choice in decision.layout.approximate if choice.group.sized == sized)
+            return {choice: self._norm(choice, goal) / (goal.scale or 1) for choice in watched}
+
+        while True:
+            decision = self.planner.choose(goal, attempts, only)
+            if self._passes(checked := errors(decision, False), attempts, self._missing.get):
+                self.reports[goal.query] = Report(goal, decision, checked, lambda: errors(decision, True))
+                return self.reports[goal.query]
+
+    def _norm(self, choice: Choice, goal: Goal) -> float:
+        """The weighted norm of the choice's error: by its trace where it is PSD, else on a sample of rows."""
+        problem = self.problem
+        basis, exact = choice.lower(problem.values), choice.covariance(problem.values)
+        if choice.backend.accuracy == "bound":
+            if choice not in self._missing:
+                captured = np.asarray(_captured(basis, problem.rows))[: self.count]
+                self._missing = {choice: np.abs(blocks.variances(exact, problem) - captured)} | self._missing
+            return goal.weights @ self._missing[choice]
+        sample = choice.backend.generator(0).permutation(self.count)[: min(_SAMPLE, 2**27 // choice.width)]
+        points, roots = problem.points[sample], np.sqrt(goal.weights[sample])
+        u = np.asarray(_features(basis, Rows.of(points)))[:, : len(sample)]
+        error = (dense.gram(exact, points, points) - u.T @ u) * roots[:, None] * roots
+        growth = self.count / len(sample)
+        if goal.work == "products":
+            return growth * float(np.linalg.norm(error)) * (1 if growth == 1 else 1.5)
+        whole, quarter = (
+            np.abs(np.linalg.eigvalsh(error[:size, :size])).sum() for size in (None, len(error) // 4 + 1)
+        )
+        # A trace norm grows like n for a smooth kernel and like n^1.5 for a rough one.
+        return whole * growth ** np.clip(math.log(whole / quarter, 4) if quarter else 1, 1, 1.5)
+
+
+def nugget_at(kernel: Covariance, points: np.ndarray) -> np.ndarray:
+    if not kernel.program.has_white:
+        return np.zeros(len(points))
+    return finite(np.asarray(_nugget(kernel, Rows.of(points).x))[: len(points)])
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise DataError("the kernel overflows float64 on this data", "Rescale the inputs, or the kernel.")
+    return values

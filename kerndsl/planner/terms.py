@@ -1,0 +1,67 @@
+"""A kernel as a sum of terms, each of which is PSD and can have its own backend."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kerndsl.backends.base import Group, Term
+from kerndsl.codegen.frame import OPENING, peel
+from kerndsl.language import nodes as n
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms that the planner is free to place, the pinned groups, and the terms that are only `White`."""
+
+    free: tuple[Term, ...]
+    pinned: tuple[Group, ...]
+    white: tuple[Term, ...]
+
+    @property
+    def all(self) -> list[Term]:
+        return [*self.free, *self.white, *(term for group in self.pinned for term in group.terms)]
+
+
+def is_white(node: n.Node) -> bool:
+    """Whether the kernel is 0 between any two different rows, so that it only adds to the diagonal."""
+    match node:
+        case n.Base(entry):
+            return entry.reads == "rows"
+        case n.Sum(terms):
+            return all(map(is_white, terms))
+        case n.Product(factors):
+            return any(map(is_white, factors))
+        case n.Power(inner, exponent):
+            return exponent > 0 and is_white(inner)
+        case n.Wrapper(inner) if not isinstance(node, n.Series):
+            return is_white(inner)
+    return False
+
+
+@functools.lru_cache(maxsize=256)
+def split(tree: n.Node) -> Terms:
+    """Distribute scales, rescalings and input maps over sums."""
+    index, pinned = itertools.count(), list[Group]()
+
+    def visit(node: n.Node, framed: Callable[[n.Node], n.Node], names: tuple[str, ...]) -> list[Term]:
+        match node:
+            case n.Sum(terms):
+                return [found for term in terms for found in visit(term, framed, names)]
+            case n.Named(inner, name):
+                return visit(inner, framed, (*names, name))
+            case n.Pin(inner):
+                if terms := visit(inner, lambda core: core, names):
+                    pinned.append(Group(tuple(terms), framed(OPENING), node))
+                return []
+        if layer := peel(node):
+            return visit(layer[1], lambda core: framed(layer[0](core)), names)
+        return [Term(next(index), framed(node), names)]
+
+    loose = visit(tree, lambda core: core, ())
+    free = tuple(term for term in loose if not is_white(term.node))
+    if not (free or pinned):
+        return Terms(tuple(loose), (), ())
+    return Terms(free, tuple(pinned), tuple(term for term in loose if is_white(term.node)))
