@@ -101,6 +101,8 @@ class Request:
     level: float
     max_width: int
     patience: float
+    # Whether the user asked for this backend, by a pin or by name, so that it has no rival to give way to.
+    asked: bool
     miss: Miss | None = None
 
 

@@ -7,6 +7,7 @@ from jax import Array
 
 from kerndsl.backends.base import Problem
 from kerndsl.codegen import Covariance
+from kerndsl.errors import DataError
 from kerndsl.numerics import compiled
 
 _tile = compiled(Covariance.tile)
@@ -17,9 +18,15 @@ def _diagonal(covariance: Covariance, x: Array) -> Array:
     return covariance.diagonal(x)
 
 
+def finite(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise DataError("the kernel overflows float64 on this data", "Rescale the inputs, or the kernel.")
+    return values
+
+
 def variances(covariance: Covariance, problem: Problem) -> np.ndarray:
     """k(x, x) for each row, without `White`."""
-    return np.asarray(_diagonal(covariance, problem.rows.x))[: len(problem.points)]
+    return finite(np.asarray(_diagonal(covariance, problem.rows.x))[: len(problem.points)])
 
 
 def columns(covariance: Covariance, pivots: np.ndarray, x: Array) -> np.ndarray:

@@ -138,7 +138,7 @@ class Nystrom(Backend):
                 least = max(least, search.rank)  # what the old sample said of lower ranks was wrong
         if search.subsampled:
             level *= 0.5  # the factor fits its own sample better than the other rows
-        most = min(request.max_width, _MOST_GREEDY if self.greedy and not self.group.pin else math.inf)
+        most = min(request.max_width, _MOST_GREEDY if self.greedy and not request.asked else math.inf)
         deadline = search.seconds + request.patience
         while (search.levels[-1] > level or search.rank < least) and not search.exhausted:
             needed = _extrapolate(search.levels, level) if search.seconds > deadline else search.rank + 1

@@ -118,10 +118,10 @@ class Fourier(Backend):
         return Choice(self, size, {"draws": draws, "origin": origin})
 
     def _size(self, request: Request) -> int:
-        """The error falls like 1/√D or faster. A pin finds its size by trial; otherwise that rate is assumed."""
+        """The error falls like 1/√D or faster. When asked for, it finds its size by trial; otherwise that rate is assumed."""
         if miss := request.miss:
             needed, size = miss.choice.width * miss.factor, miss.choice.width * np.clip(miss.factor**2, 2, 8)
-        elif self.group.pin:
+        elif request.asked:
             needed = size = _FIRST_TRY
         elif request.goal.query == "predict":
             raise Refusal("its variance does not return to the prior away from the data")

@@ -67,7 +67,8 @@ def hsic(a: Matrix, b: Matrix, unbiased: bool) -> Array:
     mask = a.rows.mask
     count = jnp.sum(mask)
     # Of the matrices without D: the sum of their entrywise product, their row sums and their diagonals.
-    product, sums, own = (_by_features if a.gram is None and b.gram is None else _by_pairs)(a, b)
+    narrow = all(m.gram is None and sum(basis.size for basis in m.bases) < len(mask) for m in (a, b))
+    product, sums, own = (_by_features if narrow else _by_pairs)(a, b)
     diagonals = jnp.zeros_like(own) if unbiased else own + jnp.stack([a.diagonal, b.diagonal]) * mask
     product += jnp.sum(diagonals[0] * diagonals[1] - own[0] * own[1])
     sums += diagonals - own

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import jax
+from jax.extend.core import find_top_trace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,11 +33,11 @@ def compiled(function: Callable[P, T], *static_names: str) -> Callable[P, T]:
     nested = jax.jit(function, static_argnames=static_names)
     outermost = jax.jit(function, static_argnames=static_names, compiler_options=_CPU_OPTIONS)
     with jax.ensure_compile_time_eval():
-        untraced = jax.core.find_top_trace(())
+        untraced = find_top_trace(())
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        traced = type(jax.core.find_top_trace(())) is not type(untraced)
+        traced = type(find_top_trace(())) is not type(untraced)
         return (nested if traced else outermost)(*args, **kwargs)
 
     return call

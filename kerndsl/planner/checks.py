@@ -74,10 +74,12 @@ def measure(solver: Solver, solution: Solution, watch: Watch) -> Errors:
     # E is PSD, so |Eᵢⱼ| ≤ √(dᵢ dⱼ) bounds everything by its diagonal d.
     missing = missing_variance(solver, watch.block, watch.kernel)
     trace, rank = jnp.sum(missing), block.basis.size
-    bound = jnp.sqrt(trace * matmul(x * x, missing))
-    # The bound is about √rank too large, and keeps the probes from overlooking an error confined to a few rows.
-    residual = jnp.clip(sampled, bound / rank**0.5, bound)
-    quadratic = jnp.minimum(norm * residual, matmul(jnp.abs(x), jnp.sqrt(missing)) ** 2)
+    absolute = matmul(jnp.abs(x), jnp.sqrt(missing))
+    # What ‖E x‖ would be if E had `rank` equal eigenvalues and x had random signs. As a floor, it keeps the
+    # probes from overlooking an error that is confined to a few rows.
+    usual = jnp.sqrt(trace * matmul(x * x, missing) / rank)
+    residual = jnp.clip(sampled, usual, jnp.sqrt(trace) * absolute)
+    quadratic = jnp.minimum(norm * residual, absolute**2)
     # If E had `rank` equal eigenvalues, xᵀE x would be rank · ‖E x‖² / tr E.
     floor = DEPENDENT * matmul(watch.kernel.diagonal(rows.x), rows.mask) + 1e-300
     typical = jnp.minimum(quadratic, jnp.maximum(rank * residual**2 / jnp.maximum(trace, floor), aligned))

@@ -84,10 +84,11 @@ class Layout:
     def cost(self) -> Cost:
         rows, columns, rank = self.problem.rows.size, self.problem.points.shape[1], self.width
         pairwise = bool(self.full) or (self.goal.work == "inverse" and self.method is DenseSolver)
-        flops = 2.5 * rows * rank**2 * (not pairwise or any(c.backend.accuracy == "bound" for c in self.low))
         whitened = sum(choice.width for choice in self.low if choice.backend.accuracy == "bound")
-        small = whitened if pairwise else rank
-        flops += 4 * small**3
+        # The side of the largest small matrix: the Gram matrix of all the features, where one is formed.
+        gram = not pairwise and (self.goal.work == "inverse" or self.goal.query in ("eigh", "hsic"))
+        small = min(rank, rows) if gram else whitened
+        flops = 2.5 * rows * small * (rank if gram else small) + 4 * small**3
         # The data, a few vectors, the small matrices, and the tiles in flight.
         numbers = rows * (2 * columns + 8) + 10 * small**2 + 4 * rank * min(rows, row_tile(rank))
         match self.goal.work:

@@ -12,6 +12,7 @@ from jax import Array
 
 from kerndsl.backends import blocks
 from kerndsl.backends.base import Choice, Goal, Miss
+from kerndsl.backends.blocks import finite
 from kerndsl.codegen import Covariance
 from kerndsl.errors import DataError, PlanError
 from kerndsl.kernel import dense
@@ -75,7 +76,7 @@ class Runner:
     @cached_property
     def variances(self) -> np.ndarray:
         """The diagonal of K."""
-        return finite(blocks.variances(self.kernel, self.problem)) + self.nugget
+        return blocks.variances(self.kernel, self.problem) + self.nugget
 
     @cached_property
     def diagonal(self) -> np.ndarray:
@@ -170,8 +171,9 @@ class Runner:
         while True:
             decision = self.planner.choose(goal, attempts, only)
             if self._passes(checked := errors(decision, False), attempts, self._missing.get):
-                self.reports[goal.query] = Report(goal, decision, checked, lambda: errors(decision, True))
-                return self.reports[goal.query]
+                break
+        self.reports[goal.query] = Report(goal, decision, checked, lambda: errors(decision, True))
+        return self.reports[goal.query]
 
     def _norm(self, choice: Choice, goal: Goal) -> float:
         """The weighted norm of the choice's error: by its trace where it is PSD, else on a sample of rows."""
@@ -200,9 +202,3 @@ def nugget_at(kernel: Covariance, points: np.ndarray) -> np.ndarray:
     if not kernel.program.has_white:
         return np.zeros(len(points))
     return finite(np.asarray(_nugget(kernel, Rows.of(points).x))[: len(points)])
-
-
-def finite(values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise DataError("the kernel overflows float64 on this data", "Rescale the inputs, or the kernel.")
-    return values

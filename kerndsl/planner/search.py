@@ -112,7 +112,8 @@ class Planner:
             widest = self._widest(layout, backend, ceiling) if backend in approximate else 2**62
             if widest < 1:
                 raise Refusal("no faster at this size" if ceiling < self.seconds else "has no room")
-            request = Request(goal, level, widest, patience, attempts.misses.get(backend))
+            asked = bool(backend.group.pin) or self.backend == name
+            request = Request(goal, level, widest, patience, asked, attempts.misses.get(backend))
             layout = dataclasses.replace(layout, choices=(*layout.choices, self._propose(backend, request)))
         if layout.cost.bytes > self.memory:
             raise Refusal(f"needs {show_bytes(layout.cost.bytes)}")

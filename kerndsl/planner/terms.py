@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -41,6 +42,10 @@ def is_white(node: n.Node) -> bool:
     return False
 
 
+def _has_arrays(pin: n.Pin) -> bool:
+    return isinstance(pin.landmarks, n.Param) or pin.frequencies is not None
+
+
 @functools.lru_cache(maxsize=256)
 def split(tree: n.Node) -> Terms:
     """Distribute scales, rescalings and input maps over sums."""
@@ -52,6 +57,11 @@ def split(tree: n.Node) -> Terms:
                 return [found for term in terms for found in visit(term, framed, names)]
             case n.Named(inner, name):
                 return visit(inner, framed, (*names, name))
+            case n.Pin(inner) if not _has_arrays(node) and (layer := peel(inner)):
+                # With no arrays that refer to its inputs, a pin can move inside a frame.
+                return visit(layer[0](dataclasses.replace(node, inner=layer[1])), framed, names)
+            case n.Pin(n.Named(inner, name)):
+                return visit(dataclasses.replace(node, inner=inner), framed, (*names, name))
             case n.Pin(inner):
                 if terms := visit(inner, lambda core: core, names):
                     pinned.append(Group(tuple(terms), framed(OPENING), node))
