@@ -97,11 +97,7 @@ class Schema:
             or table.names == self.names
             or (table.is_series and width == 1)
         ):
-            if table.shape[1] != width:
-                raise DataError(
-                    f"{table.name} has shape {table.shape}, and shape ({table.shape[0]}, {width}) is needed",
-                    "Give the same columns as in the other data. A 1-D array is one column, not one row.",
-                )
+            table.require_width(width)
             return None
         places: dict[str, list[int]] = {}
         for index, name in enumerate(table.names):

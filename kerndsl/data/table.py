@@ -89,6 +89,13 @@ class Table:
             self._columns[index] = _column(source)
         return self._columns[index]
 
+    def require_width(self, width: int) -> None:
+        if self.shape[1] != width:
+            raise DataError(
+                f"{self.name} has shape {self.shape}, and shape ({self.shape[0]}, {width}) is needed",
+                "Give the same columns as in the other data. A 1-D array is one column, not one row.",
+            )
+
     def place(self, index: int, row: int | None = None) -> str:
         """Where a column or a cell is, for messages."""
         column = f"column {self.names[index]!r}" if self.names else f"column {index}"

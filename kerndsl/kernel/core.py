@@ -156,6 +156,10 @@ class Kernel:
         ]
         schema = self._schema or Schema.of(next((table for table in tables if table.names), tables[0]))
         resolution = self._resolution or self._structure.resolved(self._parameters, schema)
+        if self._schema is None and len(resolution.used) == len(schema.kinds):
+            # Every column counts, so one that only a later sample has must not be passed over.
+            for table in tables:
+                table.require_width(len(schema.kinds))
         schema, arrays = schema.encode(tables, resolution.used, resolution.labels)
         met = self if schema is self._schema else self.with_schema(schema)
         if resolution.needs_axes:
@@ -235,12 +239,12 @@ class Kernel:
         return self._combine(_binary(algebra.multiply, "/"), other)
 
     def __pow__(self, exponent: Any) -> Kernel:
-        if not isinstance(exponent, numbers.Real):
+        if not _is_number(exponent):
             return NotImplemented
         return self._combine(lambda a, p: algebra.power(a, float(p.parameter.value), None), exponent)
 
     def __rpow__(self, base: Any) -> Kernel:
-        if not isinstance(base, numbers.Real):
+        if not _is_number(base):
             return NotImplemented
         return self._combine(lambda a, c: algebra.exponential(c, a, None), base)
 
@@ -260,9 +264,7 @@ class Kernel:
         """`closed` says that the operation keeps two proved kernels proved."""
         if isinstance(other, str):
             other = proved(parse(other))
-        if getattr(other, "shape", None) == () and np.asarray(other).dtype.kind in "iuf":
-            other = float(other)
-        if not isinstance(other, Kernel | numbers.Real):
+        if not (isinstance(other, Kernel) or _is_number(other)):
             return NotImplemented
         operands = [
             with_slots(*self.source),
@@ -339,6 +341,11 @@ def _with_ard_shapes(parameters: Parameters, shapes: Mapping[str, tuple[int, ...
             table[key], value=read_only(np.full(shape, table[key].value.flat[0]))
         )
     return table
+
+
+def _is_number(value: Any) -> bool:
+    is_scalar_array = getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "iuf"
+    return is_scalar_array or isinstance(value, numbers.Real)
 
 
 def _binary(join: Callable[..., Any], sign: str) -> Callable[[Any, Any], Any]:

@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
 from kerndsl.analysis.layout import check_columns, count, inner_width
 from kerndsl.data import Kind
 from kerndsl.data.schema import listing
@@ -15,6 +20,7 @@ from kerndsl.language import describe
 from kerndsl.language import nodes as n
 from kerndsl.language.parameters import Parameters
 from kerndsl.language.scope import suggestion
+from kerndsl.numerics import float64
 
 
 class Source(NamedTuple):
@@ -99,6 +105,27 @@ def _positions(columns: Sequence[Any], sources: Sequence[Source], syntax: n.Synt
     if isinstance(syntax, n.CyclicMap) and len(set(chosen)) < len(chosen):
         raise DataError("this map names a column twice", "Name each once.", syntax.span)
     return tuple(chosen)
+
+
+def _check_row_function(formula: n.RowFunction, width: int) -> None:
+    """Catch what JAX lets pass: it clamps an index that is out of range, and drops an imaginary part."""
+
+    def result(row: Any) -> Array:
+        return jnp.asarray(formula.function(row))
+
+    with float64(), np.errstate(all="ignore"):
+        if jax.eval_shape(result, jax.ShapeDtypeStruct((width,), np.float64)).dtype.kind == "c":
+            cause = f"the function {formula.name} returns complex numbers"
+            raise DataError(cause, "Make it return real ones.", formula.span)
+        try:
+            jax.eval_shape(lambda: result(np.ones(width)))
+        except IndexError:
+            cause = f"the function {formula.name} reads past the end of a row of {count(width)}"
+            raise DataError(
+                cause, "Columns count from 0, within any outer selection.", formula.span
+            ) from None
+        except Exception:  # it needs a JAX array, for `.at` perhaps, and with one it has just worked
+            return
 
 
 class _Resolver:
@@ -209,6 +236,7 @@ class _Resolver:
                 read.extend(sources)
             if isinstance(part, n.RowFunction):
                 width = inner_width(n.Warp(n.Sum(()), (part,)), len(sources))
+                _check_row_function(part, len(sources))
                 if width != 1 and not (width and several and part is formula):
                     cause = f"the function {part.name} returns {width} numbers for a row, and one is needed"
                     raise DataError(

@@ -20,7 +20,7 @@ from kerndsl.language.slots import Slot, as_structure, frozen, literal, marked
 if TYPE_CHECKING:
     from kerndsl.language.elaborate import Reader
 
-LANDMARK_METHODS = ("rpcholesky", "rls", "uniform", "kmeans")
+LANDMARK_METHODS = ("rpcholesky", "rls", "rls-accelerated", "uniform", "kmeans")
 # Each pin's arguments after the kernel. The first is its size.
 PINS: dict[str, tuple[str, ...]] = {
     "exact": (),

@@ -31,7 +31,10 @@ class Slot(n.Expr):
 
 
 def literal(value: Any, span: Span | None = None, exact: Decimal | None = None, **marks: Any) -> Slot:
-    array = read_only(value)
+    try:
+        array = read_only(value)
+    except OverflowError:
+        array = read_only(np.inf)
     if not np.isfinite(array).all():
         raise ParseError(
             "this is not a finite number", "Numbers must be real, and smaller than 1.8e308 in size.", span

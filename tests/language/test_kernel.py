@@ -144,13 +144,27 @@ def test_copies_and_pickles():
 
 
 def test_bound_functions():
-    k = kernel("warp(RBF(), f) * Rescaling(h)", f=lambda row: jnp.append(row, row[0]), h=lambda row: row[1])
+    k = kernel(
+        "warp(RBF(), f) * Rescaling(h)",
+        f=lambda row: jnp.append(row, row[0]),
+        h=lambda row: row.at[0].set(0).sum(),
+    )
     np.testing.assert_allclose(k(X), rbf(X[:, [0, 1, 0]], X[:, [0, 1, 0]]) * np.outer(X[:, 1], X[:, 1]))
     assert kernel(str(k), **k.bindings) == k
-    with pytest.raises(DataError, match="returns 2 numbers"):
-        kernel("Rescaling(h)", h=lambda row: row)(X)
-    with pytest.raises(DataError, match=r"jax\.numpy"):
-        kernel("Rescaling(h)", h=lambda row: float(row[0]))(X)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda row: row, "returns 2 numbers"),
+        (lambda row: float(row[0]), r"jax\.numpy"),
+        (lambda row: jnp.exp(row[5]), "past the end of a row of 2"),
+        (lambda row: 1j * row[0], "complex"),
+    ],
+)
+def test_bad_functions(function, message):
+    with pytest.raises(DataError, match=message):
+        kernel("Rescaling(h)", h=function).meet(X)
 
 
 def test_meeting_resolves_columns_and_keeps_keys_and_names():
@@ -220,6 +234,8 @@ def test_a_wrong_width_names_both_shapes():
         kernel("RBF()").bind(X)(X[:, 0])
     with pytest.raises(DataError, match=r"Y has shape \(20, 1\).*\(20, 2\)"):
         kernel("RBF()")(X, X[:, 0])
+    with pytest.raises(DataError, match=r"Y has shape \(1, 2\).*\(1, 1\)"):
+        kernel("RBF()")({"a": [1]}, {"a": [1], "b": [2]})
 
 
 def lengthscale(data, text="RBF()"):
