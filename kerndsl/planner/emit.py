@@ -31,7 +31,17 @@ from kerndsl.planner.plan import Plan
 from kerndsl.planner.ranges import holding_layout
 from kerndsl.planner.unconstrained import Unconstrained
 
-__all__ = ["gram", "hsic", "log_likelihood", "logdet", "matvec", "mmd_squared", "solve", "unconstrained"]
+__all__ = [
+    "gram",
+    "hsic",
+    "log_likelihood",
+    "logdet",
+    "matvec",
+    "mmd_squared",
+    "predict",
+    "solve",
+    "unconstrained",
+]
 
 Params = Mapping[str, Any]
 Ranges = Mapping[str, tuple[Any, Any]] | None
@@ -56,6 +66,31 @@ def solve(plan: Plan, ranges: Ranges = None) -> Callable[[Params, Any], Array]:
 def matvec(plan: Plan, ranges: Ranges = None) -> Callable[[Params, Any], Array]:
     """f(params, v) = (K + noise) v."""
     return _of_plan(plan, "matvec", ranges, "v")
+
+
+def predict(model: Any, include_noise: bool = False) -> Callable[[Any], tuple[Array, Array]]:
+    """f(Xnew) -> (prediction, variance) of a fitted `GPRegressor` as it is now, differentiable in Xnew.
+
+    Xnew holds numbers, in the columns of the fit: days for dates, and codes for labels. A vector is one column
+    if the model has one, and else one row.
+    """
+    if not hasattr(model, "_emitted"):
+        raise DataError(
+            f"kd.emit.predict takes a GPRegressor, not a {type(model).__name__}", "Fit one first."
+        )
+    require_x64("predict")
+    predictor, columns, shape = model._emitted(bool(include_noise))
+
+    def function(X: Any) -> tuple[Array, Array]:
+        require_x64("predict")
+        X = _array(X, "X")
+        rows = X.shape if columns == 1 and X.ndim < 2 else X.shape[:-1]
+        if X.ndim > 2 or not X.size or X.size != np.prod(rows) * columns:
+            raise DataError(f"X has shape {X.shape}", f"Give it shape (rows, {columns}).")
+        mean, variance = predictor(X.reshape(-1, columns))
+        return mean.reshape(rows + shape), variance.reshape(rows + shape)
+
+    return function
 
 
 def gram(k: Kernel | str) -> Callable[..., Array]:
