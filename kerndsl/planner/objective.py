@@ -1,4 +1,4 @@
-"""The log likelihood and its gradient in NumPy values, for a fit."""
+"""The log likelihood and its derivatives in NumPy values, for a fit."""
 
 from __future__ import annotations
 
@@ -6,12 +6,26 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from kerndsl.backends import BACKENDS
+from kerndsl.backends.base import Choice, Group
+from kerndsl.backends.cost import AFFORDABLE
+from kerndsl.linalg import gaussian
+from kerndsl.linalg.gaussian import Regression
+from kerndsl.linalg.matrix import Solver
+from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import compiled, float64
 from kerndsl.planner.frozen import Frozen
+from kerndsl.planner.layout import Layout
 from kerndsl.planner.plan import Plan
+from kerndsl.planner.system import errors_of
+
+__all__ = ["AFFORDABLE", "Evaluation", "Expansion", "Objective", "can_afford"]
+
+_CURVATURE_TOL = 1e-4  # of the solves behind the information, which only shapes a step
 
 
 class Evaluation(NamedTuple):
@@ -22,15 +36,80 @@ class Evaluation(NamedTuple):
     error: float
 
 
+class Expansion(NamedTuple):
+    """The log likelihood to second order, in a vector of coordinates.
+
+    With r the residuals and α = A⁻¹r, `information` is ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α): the average of the observed and
+    the expected information, less terms of mean 0. `quadratic` is rᵀα, and `pull` its part of the gradient.
+    """
+
+    value: float
+    gradient: np.ndarray
+    information: np.ndarray
+    quadratic: float
+    pull: np.ndarray
+    error: float
+
+
+@float64()
+def can_afford(plan: Plan, rank: int | None = None) -> bool:
+    """Whether the cost model allows a likelihood of the kernel in full, or at this rank for each pin."""
+    planner = plan.runner.planner
+    backend = BACKENDS["nystrom" if rank else "exact"](Group(tuple(planner.terms.all)), planner.problem)
+    choice = Choice(backend, (rank or 0) * max(1, len(planner.terms.pinned)))
+    cost = Layout(planner.problem, plan.goal("log_likelihood"), (choice,)).cost
+    return cost.seconds <= AFFORDABLE and cost.bytes <= planner.memory
+
+
 def _differentiate(frozen: Frozen, values: list[Array], b: Array, targets: int) -> Any:
     return jax.value_and_grad(frozen.log_likelihood, has_aux=True)(values, b, targets)
 
 
+def _moved(frozen: Frozen, flat: Array, held: list[Array]) -> Any:
+    """The matrix and the watches at a vector of values, which ends on the noise unless that is held."""
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in frozen.shapes])
+    *pieces, noise = jnp.split(flat, ends)
+    values = [piece.reshape(shape) for piece, shape in zip(pieces, frozen.shapes, strict=True)]
+    return frozen.at([*values, *(held or [noise[0]])])
+
+
+def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Array, ...]:
+    frozen, flat, held, slopes = context
+    alpha = regression.residuals.x
+
+    def change(tangent: Array) -> Array:
+        return jax.jvp(lambda at: _moved(frozen, at, held)[0].matvec(alpha), (flat,), (tangent,))[1]
+
+    changes = lax.map(change, jnp.diag(slopes))
+    rows = changes.reshape(-1, alpha.shape[1])
+    # The mean follows the parameters, which takes the design's directions out of A⁻¹.
+    design = regression.design.x
+    solved = solver.solve(rows, _CURVATURE_TOL).x - matmul(matmul(rows, design.T), design)
+    changes = changes.reshape(len(flat), -1)
+    errors = errors_of("log_likelihood", solver, regression, _moved(frozen, flat, held)[1], frozen.tol)
+    return (
+        0.5 * matmul(changes, solved.reshape(changes.shape).T),
+        regression.quadratic,
+        0.5 * matmul(changes, alpha.ravel()),
+        sum(errors, start=jnp.zeros(())),
+    )
+
+
+def _expand(frozen: Frozen, flat: Array, held: list[Array], slopes: Array, b: Array, targets: int) -> Any:
+    def likelihood(at: Array) -> Any:
+        matrix, context = _moved(frozen, at, held)[0], (frozen, flat, held, slopes)
+        return gaussian.likelihood(frozen.method, matrix, b, targets, frozen.tol, _curvature, context)
+
+    (value, seen), gradient = jax.value_and_grad(likelihood, has_aux=True)(flat)
+    return value, gradient * slopes, *seen
+
+
 _with_gradient, _value = compiled(_differentiate, "targets"), compiled(Frozen.log_likelihood, "targets")
+_expansion = compiled(_expand, "targets")
 
 
 class Objective:
-    """`plan.log_likelihood(y, design)` as a function of the parameters, on the layout that suits the plan's own."""
+    """`plan.log_likelihood(y, design)` as a function of the parameters, on one fixed layout."""
 
     @float64()
     def __init__(self, plan: Plan, y: Any, design: Any = None) -> None:
@@ -50,6 +129,19 @@ class Objective:
     def value(self, params: Mapping[str, Any]) -> float:
         """The value alone, at a third of the cost."""
         return float(_value(self._frozen, self._values(params), self._b, self._targets)[0])
+
+    @float64()
+    def expand(self, flat: np.ndarray, slopes: np.ndarray) -> Expansion:
+        """At the kernel's trainable values in one vector, and then the noise, or else the plan's own.
+
+        `slopes` is the derivative of each value in its coordinate.
+        """
+        own = sum(np.size(value) for key, value in self._defaults.items() if key != "noise")
+        held = [np.asarray(self._defaults["noise"])] if len(flat) == own else []
+        found = _expansion(self._frozen, flat, held, slopes, self._b, self._targets)
+        value, gradient, information, quadratic, pull, error = map(np.asarray, found)
+        symmetric = (information + information.T) / 2
+        return Expansion(float(value), gradient, symmetric, float(quadratic), pull, float(error))
 
     def _values(self, params: Mapping[str, Any]) -> list[Any]:
         return [np.asarray(params.get(key, default), float) for key, default in self._defaults.items()]

@@ -1,0 +1,120 @@
+"""Newton's method in a trust region, with the average information in place of the Hessian."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from kerndsl.models.fitting.space import Space
+from kerndsl.planner.objective import Expansion
+
+_FIRST_RADIUS, _WIDEST_RADIUS, _NARROWEST_RADIUS = 1.0, 2.0, 1e-4
+_SECANTS = 3  # recent steps whose changes of gradient correct the information
+_RIDGE = 1e-4  # keeps a step out of the directions in which the likelihood is flat
+
+
+class Point(NamedTuple):
+    z: np.ndarray
+    found: Expansion
+
+    @property
+    def value(self) -> float:
+        """The log likelihood, or -∞ where it or its gradient could not be computed."""
+        usable = math.isfinite(self.found.value) and np.isfinite(self.found.gradient).all()
+        return self.found.value if usable else -math.inf
+
+
+class Surface(Protocol):
+    space: Space
+
+    def at(self, z: np.ndarray) -> Point:
+        """The expansion at z, or at a better point that costs nothing more to find."""
+
+    def settle(self, point: Point) -> Point:
+        """An accepted point, again and on another layout if it has outgrown this one."""
+
+
+class Summit(NamedTuple):
+    point: Point
+    converged: bool
+
+
+def rescaled(point: Point, space: Space, count: int) -> Point:
+    """The point with K + noise times the factor that is best for its `count` observations, in closed form."""
+    (z, found), moving = point, space.scaling
+    if not moving.any() or point.value == -math.inf or not np.isfinite(found.pull).all():
+        return point
+    best = math.log(found.quadratic / count) if found.quadratic > 0 else -math.inf
+    shift = float(np.clip(best, (space.low - z)[moving].max(), (space.high - z)[moving].min()))
+    shrink = math.exp(-shift)
+    return Point(
+        z + shift * moving,
+        found._replace(
+            value=found.value + 0.5 * (found.quadratic * (1 - shrink) - count * shift),
+            gradient=found.gradient + (shrink - 1) * found.pull,
+            information=shrink * found.information,
+            quadratic=shrink * found.quadratic,
+            pull=shrink * found.pull,
+        ),
+    )
+
+
+def _curvature(found: Expansion, secants: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The information, which is right only where the model is, after a BFGS update for each secant."""
+    identity = np.eye(len(found.gradient))
+    known = np.isfinite(found.information).all()
+    matrix = (found.information if known else np.abs(found.gradient) * identity) + _RIDGE * identity
+    for step, fall in secants:
+        expected = matrix @ step
+        if step @ fall > 0.05 * (step @ expected) > 0:
+            matrix = (
+                matrix
+                + np.outer(fall, fall) / (step @ fall)
+                - np.outer(expected, expected) / (step @ expected)
+            )
+    return matrix
+
+
+def _step(point: Point, curvature: np.ndarray, space: Space, radius: float) -> tuple[np.ndarray, float]:
+    """The top of the quadratic model within the limits and the radius, and the gain that it promises."""
+    from scipy.optimize import lsq_linear
+
+    gradient, size = point.found.gradient, np.sqrt(np.maximum(curvature.diagonal(), _RIDGE))
+    low, high = np.clip(space.low - point.z, -radius, 0), np.clip(space.high - point.z, 1e-12, radius)
+    eigenvalues, vectors = np.linalg.eigh(curvature / np.outer(size, size))
+    roots = np.sqrt(np.maximum(eigenvalues, 1e-12))
+    target, bounds = vectors.T @ (gradient / size) / roots, (low * size, high * size)
+    scaled = lsq_linear((vectors * roots).T, target, bounds, "bvls", 1e-14, max_iter=10 * len(size)).x
+    step = scaled / size
+    return step, float(gradient @ step - 0.5 * step @ curvature @ step)
+
+
+def ascend(surface: Surface, point: Point, tolerance: float, steps: int) -> Summit:
+    """Climb until a step promises less than `tolerance`. A step that fails is taken again, shorter."""
+    space, radius = surface.space, _FIRST_RADIUS
+    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
+    for _ in range(steps):
+        curvature = _curvature(point.found, secants)
+        step, gain = _step(point, curvature, space, radius)
+        if gain < tolerance and secants:
+            # Old secants can overstate the curvature, so the information has the last word.
+            step, gain = _step(point, _curvature(point.found, ()), space, radius)
+            secants.clear()
+        if gain < tolerance or radius < _NARROWEST_RADIUS:
+            # A radius that has closed in on a wall of failures says nothing of the slope there.
+            return Summit(point, _step(point, curvature, space, max(radius, 0.1))[1] < 100 * tolerance)
+        trial = surface.at(np.clip(point.z + step, space.low, space.high))
+        ratio, length = (trial.value - point.value) / gain, np.abs(step).max()
+        if ratio > -1:
+            secants.append((trial.z - point.z, point.found.gradient - trial.found.gradient))
+        if ratio < 0.25:
+            radius = length / (2 if ratio > 0 else 3)
+        elif ratio > 0.6:
+            radius = min(max(radius, 2 * length), _WIDEST_RADIUS)
+        if ratio > 0:
+            point = surface.settle(trial)
+    return Summit(point, False)

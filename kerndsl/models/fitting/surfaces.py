@@ -1,0 +1,147 @@
+"""The two likelihoods that a fit climbs: that of a few blocks of rows, and that of them all."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kerndsl.errors import PlanError
+from kerndsl.kernel import Kernel
+from kerndsl.language import Expression
+from kerndsl.language import nodes as n
+from kerndsl.models.fitting.ascent import Point, rescaled
+from kerndsl.models.fitting.space import Space
+from kerndsl.models.fitting.survey import Cloud
+from kerndsl.models.fitting.task import Task
+from kerndsl.planner import Objective
+from kerndsl.planner.objective import Expansion
+
+Progress = Callable[[str, int, float], Any]
+
+BLOCK_ROWS = 512
+_EXACT_ROWS = 3000  # up to here, compiling an approximation takes longer than all the exact steps
+_COSTLY = 0.5  # modelled seconds an evaluation, from which a cheaper layout is worth looking for
+
+
+@dataclass
+class Tally:
+    progress: Progress | None
+    evaluations: int = 0
+
+    def count(self, stage: str, point: Point) -> Point:
+        self.evaluations += 1
+        if self.progress and math.isfinite(point.value):
+            self.progress(stage, self.evaluations, point.value)
+        return point
+
+
+def placed(kernel: Kernel, space: Space, z: np.ndarray, noise: Any) -> tuple[Kernel, Any]:
+    """The kernel and the noise at a point."""
+    params = space.params(z)
+    learned = params.pop("noise", None)
+    return kernel.with_params(params), noise if learned is None else float(learned)
+
+
+class Whole:
+    """The likelihood of all the rows, planned again as the parameters move."""
+
+    def __init__(
+        self, kernel: Kernel, task: Task, space: Space, tally: Tally, seconds: float, z: np.ndarray
+    ) -> None:
+        self.kernel, self.task, self.space, self.tally, self.seconds = kernel, task, space, tally, seconds
+        self._plan(z)
+
+    def at(self, z: np.ndarray) -> Point:
+        point = Point(z, self.objective.expand(*self.space.values(z)))
+        if self._allowed is None:
+            # The objective probes other rows than the plan did, and may find a little more error at once.
+            self._allowed = max(self._tol, 2 * point.found.error)
+        return self.tally.count("all rows", rescaled(point, self.space, self.task.y.size))
+
+    def settle(self, point: Point) -> Point:
+        layout, error = self.objective.layout, point.found.error
+        far = np.abs(point.z - self._planned_at).max() > 1
+        wasteful = far and layout.cost.seconds > _COSTLY and error < 1e-3 * self._tol and self._has_choice
+        if error <= (self._allowed or self._tol) and not wasteful:
+            return point
+        self._plan(point.z)
+        if not (layout.approximate or self.objective.layout.approximate):
+            return point
+        again = self.at(point.z)
+        return again if math.isfinite(again.value) else point
+
+    @property
+    def _has_choice(self) -> bool:
+        return bool(self.objective.layout.watched or self.objective.layout.full)
+
+    def _plan(self, z: np.ndarray) -> None:
+        kernel, noise = placed(self.kernel, self.space, z, self.task.noise)
+        task, small = self.task, self.task.backend == "auto" and len(self.task.points) <= _EXACT_ROWS
+        try:
+            plan = (replace(task, backend="exact") if small else task).plan(kernel, noise, self.seconds)
+            self.objective = Objective(plan, task.y, task.design)
+        except PlanError:
+            if not small:
+                raise
+            self.objective = Objective(plan := task.plan(kernel, noise, self.seconds), task.y, task.design)
+        self._planned_at, self._tol = z, plan.tol
+        self._allowed: float | None = None
+
+
+class Blocks:
+    """The sum of the exact likelihoods of some blocks of rows.
+
+    Each block is a marginal of the model, so the sum peaks about where the whole does. All have one
+    size, and so share one compilation.
+    """
+
+    def __init__(
+        self, kernel: Kernel, task: Task, space: Space, tally: Tally, blocks: Sequence[np.ndarray]
+    ) -> None:
+        self.space, self.tally = space, tally
+        start, noise = placed(kernel, space, np.zeros(len(space.low)), task.noise)
+        bare = Kernel(Expression(_without_pins(start.source.tree), start.source.parameters), start.schema)
+        exact = replace(task, noise=noise, design=None, backend="exact", memory=None)
+        parts = [exact.rows(block) for block in blocks]
+        self._objectives = [Objective(part.plan(bare, part.noise), part.y) for part in parts]
+        self._count = sum(part.y.size for part in parts)
+
+    def at(self, z: np.ndarray) -> Point:
+        parts = [objective.expand(*self.space.values(z)) for objective in self._objectives]
+        total = Expansion._make(map(sum, zip(*parts, strict=True)))
+        return self.tally.count("blocks of rows", rescaled(Point(z, total), self.space, self._count))
+
+    def settle(self, point: Point) -> Point:
+        return point
+
+
+def _without_pins(syntax: Any) -> Any:
+    return _without_pins(syntax.inner) if isinstance(syntax, n.Pin) else n.map_children(syntax, _without_pins)
+
+
+def draw_blocks(
+    clouds: Sequence[Cloud], rows: int, count: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Samples from neighbourhoods of all sizes, from the nearest rows to the whole of the data.
+
+    A sample of the whole says little of a short lengthscale or the noise, and near rows little of a long one.
+    """
+    levels = max(2, min(4, round(math.log(rows / BLOCK_ROWS, 6)) + 1))
+    sizes = np.geomspace(BLOCK_ROWS, rows, levels).round().astype(int)
+    kinds = [(None, rows), *((cloud, size) for size in sizes[:-1] for cloud in clouds)]
+    unseen = np.ones(rows, bool)
+    for cloud, size in itertools.islice(itertools.cycle(kinds), max(count, min(len(kinds), 2 * count))):
+        near = np.arange(rows)
+        if cloud is not None:
+            centre = cloud.standardized[rng.choice(np.flatnonzero(unseen) if unseen.any() else near)]
+            # Ties, as between equal labels, are broken at random and not by the order of the rows.
+            near = rng.permutation(rows)
+            distances = np.square(cloud.standardized - centre).sum(axis=1).astype(np.float32)
+            near = near[np.argsort(distances[near], kind="stable")[:size]]
+            unseen[near[:BLOCK_ROWS]] = False
+        yield np.sort(rng.choice(near, BLOCK_ROWS, replace=False))
