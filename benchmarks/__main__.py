@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from benchmarks.cases import CASES
-from benchmarks.harness import OURS, Case, measure
+from benchmarks.harness import OURS, Case, measure, use_native_blas
 
 
 def report(case: Case, data: Path | None, peers: bool) -> bool:
@@ -57,9 +56,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    # The peers get their BLAS's native kernels.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
+    use_native_blas()
     cases = [CASES[name] for name in arguments.cases or CASES]
     for case in cases:
         if case.needs_data and not arguments.data:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -17,7 +18,7 @@ import numpy as np
 OURS = "kerndsl"
 # Imports and data go in the setup, which returns the work to time. That returns an answer to compare.
 Setup = Callable[[Path | None], Callable[[], Any]]
-_WARM_SECONDS = 8.0
+_WARM_SECONDS = 3.0
 _MOST_REPEATS = 200
 
 
@@ -70,10 +71,23 @@ def read_table(data: Path | None, name: str) -> Any:
     return pd.read_csv(next(data.glob(f"{name}.csv*")))
 
 
+def use_native_blas() -> None:
+    """Let the processes to come pick their BLAS kernels for this processor, which the peers' speed depends on."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+
+
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = work()
     return time.perf_counter() - start, answer
+
+
+def peak_memory() -> int:
+    """In bytes. On Linux `ru_maxrss` would start from the parent's."""
+    if sys.platform == "linux":
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _measure(name: str, contender: str, data: Path | None) -> Timing:
@@ -86,8 +100,7 @@ def _measure(name: str, contender: str, data: Path | None) -> Timing:
         len(repeats) < 3 or (sum(repeats) < _WARM_SECONDS and len(repeats) < _MOST_REPEATS)
     ):
         repeats.append(timed(work)[0])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing(first, float(np.median(repeats or [first])), peak, answer)
+    return Timing(first, float(np.median(repeats or [first])), peak_memory(), answer)
 
 
 def measure(case: Case, contender: str, data: Path | None) -> Timing:

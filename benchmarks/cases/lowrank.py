@@ -38,7 +38,7 @@ def sklearn_ridge(name: str, _: Path | None) -> Work:
 
     X, y, new, truth = _regression()
     features = getattr(kernel_approximation, name)(gamma=1 / 18, n_components=1024, random_state=0)
-    model = make_pipeline(features, Ridge(RIDGE, fit_intercept=False, copy_X=False))
+    model = make_pipeline(features, Ridge(RIDGE, fit_intercept=False))
     return lambda: np.std(model.fit(X, y).predict(new) - truth)
 
 
@@ -61,17 +61,18 @@ def our_likelihood(_: Path | None) -> Work:
 
 
 def sklearn_likelihood(_: Path | None) -> Work:
-    """What Nystroem and Ridge compute, with the determinant taken from the same factorisation."""
-    from scipy.linalg import cho_factor, cho_solve
+    """Nystroem and Ridge give the quadratic form, and the features' Gram matrix the determinant."""
     from sklearn.kernel_approximation import Nystroem
+    from sklearn.linear_model import Ridge
 
     X, y = _square()
 
     def work() -> tuple[float, int]:
         U = Nystroem(gamma=12.5, n_components=_SQUARE_RANK, random_state=0).fit_transform(X)
-        factor, projected = cho_factor(np.eye(_SQUARE_RANK) + U.T @ U / RIDGE), U.T @ y / RIDGE
-        quadratic = y @ y / RIDGE - projected @ cho_solve(factor, projected)
-        logdet = 2 * np.log(np.diag(factor[0])).sum() + len(y) * np.log(2 * np.pi * RIDGE)
+        quadratic = y @ (y - Ridge(RIDGE, fit_intercept=False).fit(U, y).predict(U)) / RIDGE
+        logdet = np.linalg.slogdet(np.eye(_SQUARE_RANK) + U.T @ U / RIDGE)[1] + len(y) * np.log(
+            2 * np.pi * RIDGE
+        )
         return -0.5 * (quadratic + logdet), _SQUARE_RANK
 
     return work

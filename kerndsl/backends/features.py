@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -17,14 +18,20 @@ from kerndsl.numerics import pytree, static
 
 def count_features(node: n.Node, problem: Problem) -> float:
     """The number of exact features, which may be infinite."""
+    if _never_finite(node):
+        return math.inf
     covariance = Covariance.of(node, problem.values)
-    count = feature_count(covariance.tree, covariance.values, problem.points.shape[1])
-    # The parts of a kernel that is only assumed to be PSD need not be, and then they have no real features.
-    return (
-        math.inf
-        if count < math.inf and any(isinstance(part, n.AssumePSD) for part in n.walk(node))
-        else count
+    return feature_count(covariance.tree, covariance.values, problem.points.shape[1])
+
+
+@functools.lru_cache(maxsize=1024)
+def _never_finite(node: n.Node) -> bool:
+    """The parts of a kernel that is only assumed to be PSD need not be, and then they have no real features."""
+    entries = [part.entry for part in n.walk(node) if isinstance(part, n.Base)]
+    infinite = any(not entry.features for entry in entries) and all(
+        entry.reads != "rows" for entry in entries
     )
+    return infinite or any(isinstance(part, n.AssumePSD) for part in n.walk(node))
 
 
 @pytree

@@ -6,6 +6,7 @@ On many rows it runs on a weighted sample that grows with the rank, so it takes 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,35 +21,46 @@ from kerndsl.linalg.whitening import DEPENDENT
 _SAMPLE = 4096  # rows at the least; all are used when there are under twice as many
 _ROWS_A_PIVOT = 4
 _PROPOSALS = 96
+_CHUNK = 16384
 
 
-def inclusion(priority: np.ndarray, count: int) -> np.ndarray:
+def _inclusion(priority: np.ndarray, count: int) -> np.ndarray:
     """Probabilities that sum to `count` or just under, in proportion to the priorities where 1 allows."""
     probability = np.zeros(len(priority))
     for _ in range(4):
         free = probability < 1
         if not (total := priority @ free) > 0:
             break
-        probability = np.where(free, np.minimum(1, priority * ((count - len(free) + free.sum()) / total)), 1)
+        probability = np.where(free, np.minimum(1, priority * ((count - np.sum(~free)) / total)), 1)
     return probability
 
 
-def systematic(probability: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Indices drawn with the given probabilities, whose number is within 1 of the sum."""
+def _radii(x: np.ndarray) -> np.ndarray:
+    """The squared distance of each point (columns, rows) from the centre, in units of the columns' spread."""
+    some = x[:, :: max(1, x.shape[1] // _SAMPLE)]
+    centre, spread = some.mean(axis=1, keepdims=True), some.std(axis=1, keepdims=True)
+    scale, radii = 1 / np.where(spread > 0, spread, 1), np.empty(x.shape[1])
+    for start in range(0, len(radii), _CHUNK):
+        u = (x[:, start : start + _CHUNK] - centre) * scale
+        radii[start : start + _CHUNK] = np.einsum("ij,ij->j", u, u)
+    return radii
+
+
+def _draw(
+    score: np.ndarray, by_rank: bool, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """At most `size` rows with the probability of each: half evenly, and half among those of high score."""
+    count = len(score)
+    even = rng.choice(count, size // 2, replace=False)
+    high = np.flatnonzero(score > (bar := np.quantile(score[even], max(0, 1 - 4 * size / count))))
+    high = high[np.argsort(-score[high])]
+    priority = 1 / np.arange(1, len(high) + 1) if by_rank else np.sqrt(score[high])
+    probability = np.minimum(1, _inclusion(priority, size // 2 - 1) + len(even) / count)
     edges = np.cumsum(probability)
-    return np.searchsorted(edges, np.arange(rng.uniform(), edges[-1]), side="right")
-
-
-def _outlying(points: np.ndarray, count: int) -> np.ndarray:
-    """1/rank for the rows farthest from the centre, where a factor is at its worst, and 0 for the rest."""
-    some = points[:: max(1, len(points) // _SAMPLE)]
-    radius = np.zeros(len(points))
-    for column, centre, spread in zip(points.T, some.mean(axis=0), some.std(axis=0), strict=True):
-        radius += ((column - centre) / (spread or 1)) ** 2
-    farthest = np.argpartition(-radius, count := min(count, len(points) - 1))[:count]
-    priority = np.zeros(len(points))
-    priority[farthest[np.argsort(-radius[farthest])]] = 1 / np.arange(1, count + 1)
-    return priority
+    drawn = np.searchsorted(edges, np.arange(rng.uniform(), edges[-1] if len(high) else 0), side="right")
+    others = even[score[even] <= bar][: size - len(drawn)]
+    share = np.full(len(others), len(others) / (count - len(high)))
+    return np.concatenate([high[drawn], others]), np.concatenate([probability[drawn], share])
 
 
 class PartialCholesky:
@@ -68,6 +80,7 @@ class PartialCholesky:
         self.covariance, self.points, self.weights = jax.device_put(covariance), problem.points, weights
         self.rng, self.greedy = rng, greedy
         self.variances = blocks.variances(covariance, problem) + nugget
+        self._rows: Any = problem.rows
         self.pivots: list[int] = []
         self.levels: list[float] = []
         self.seconds = 0.0  # as the cost model counts them
@@ -94,15 +107,9 @@ class PartialCholesky:
         if count <= 2 * self._size:
             self.sample, share, padded = np.arange(count), np.ones(count), None
         else:
-            if residual is None:
-                priority = _outlying(self.points, 8 * self._size)
-            else:
-                priority = np.sqrt(np.maximum(residual * self.weights, 0))
-            probability = np.minimum(1, inclusion(priority, self._size // 2) + (self._size // 2 - 1) / count)
-            # In random order, so that a period in the rows cannot fall in step with the draws.
-            order = (np.arange(count) * _coprime(count) + self.rng.integers(count)) % count
-            self.sample = order[systematic(probability[order], self.rng)]
-            share, padded = probability[self.sample], self._size
+            # Until it is known, the residual is likely to be largest in the rows farthest from the centre.
+            score = _radii(self._rows.x[:, :count]) if residual is None else residual * self.weights
+            (self.sample, share), padded = _draw(score, residual is None, self._size, self.rng), self._size
         self._x = jax.device_put(Rows.of(self.points[self.sample], padded).x)
         self._mass = self.weights[self.sample] / share
         self._floor = 2 * DEPENDENT * self.variances[self.sample]
@@ -209,8 +216,3 @@ class PartialCholesky:
         self.residual -= np.einsum("ij,ij->j", self.factor, self.factor)
         self.residual[~(self.residual > self._floor) | np.isin(self.sample, self.pivots)] = 0
         self.seconds += self.rank * self.factor.size / cost.FLOPS
-
-
-def _coprime(count: int) -> int:
-    """A stride near the golden section that visits every index."""
-    return next(stride for stride in range(int(0.618 * count), 2 * count) if math.gcd(stride, count) == 1)

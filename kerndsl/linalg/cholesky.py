@@ -6,32 +6,37 @@ never formed. Each pass is a compiled loop, so compile time does not grow with t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from kerndsl.linalg.tiles import PAIR_TILE, matmul, put_tile, take_tile, tile_size
+from kerndsl.linalg.triangle import Triangle
 from kerndsl.numerics import pytree
 
 T = TypeVar("T")
+_SMALL = 768  # up to here LAPACK on small tiles is quickest, and compiles soonest
 
 
 def tile_for(size: int) -> int:
     """Large tiles multiply faster; small ones waste less on the diagonal."""
-    return size if size <= 256 else tile_size(size, int(np.clip(size // 6, 192, PAIR_TILE)))
+    return (
+        size
+        if size <= 256
+        else tile_size(size, 192 if size <= _SMALL else 272 if size <= 6144 else PAIR_TILE)
+    )
 
 
 def _at(i: Any, j: Any) -> Any:
     return i * (i + 1) // 2 + j
 
 
-def _divide(b: Array, lower: Array, transposed: bool = True) -> Array:
-    """b L⁻ᵀ, or b L⁻¹."""
-    return lax.linalg.triangular_solve(lower, b, left_side=False, lower=True, transpose_a=transposed)
+def _put(tiles: Array, tile: Array, i: Any, j: Any) -> Array:
+    return lax.dynamic_update_index_in_dim(tiles, tile, _at(i, j), 0)
 
 
 def _minus_products(start: Array, first: Any, last: Any, pair: Callable[[Any], tuple[Array, Array]]) -> Array:
@@ -59,33 +64,36 @@ def _for_lower(count: int, step: Callable[[Any, Any, T], T], state: T) -> T:
     return lax.fori_loop(0, len(rows), lambda p, state: step(rows[p], columns[p], state), state)
 
 
-def _choose(on_diagonal: Any, yes: Callable[[], T], no: Callable[[], T]) -> T:
-    return yes() if on_diagonal is True else lax.cond(on_diagonal, yes, no)
-
-
 @pytree
 class Cholesky:
-    """L with A = L Lᵀ. It holds NaN if A is not positive definite."""
+    """L with A = L Lᵀ, and each of its diagonal tiles as a `Triangle`. It holds NaN if A is not positive definite."""
 
     tiles: Array
+    triangles: Triangle
 
     @staticmethod
     def of(block: Callable[[Any, Any, int], Array], size: int) -> Cholesky:
         """Factorise the matrix whose tile (i, j) is `block(i, j, width)`."""
         width = tile_for(size)
         count = size // width
+        if count == 1:
+            triangle = Triangle.by_lapack(block(0, 0, width))
+            return Cholesky(triangle.lower[None], jax.tree.map(lambda part: part[None], triangle))
 
-        def step(i: Any, j: Any, tiles: Array) -> Array:
-            rest = _minus_products(block(i, j, width), 0, j, lambda k: (tiles[_at(i, k)], tiles[_at(j, k)]))
-            pivot = tiles[_at(j, j)]
-            tile = _choose(
-                i == j,
-                lambda: lax.linalg.cholesky(rest, symmetrize_input=False),
-                lambda: _divide(rest, pivot),
-            )
-            return lax.dynamic_update_index_in_dim(tiles, tile, _at(i, j), 0)
+        def reduced(tiles: Array, i: Any, j: Any) -> Array:
+            return _minus_products(block(i, j, width), 0, j, lambda k: (tiles[_at(i, k)], tiles[_at(j, k)]))
 
-        return Cholesky(_for_lower(count, step, jnp.zeros((_at(count, 0), width, width))))
+        def column(tiles: Array, j: Array) -> tuple[Array, Triangle]:
+            tiles = lax.fori_loop(j, count, lambda i, tiles: _put(tiles, reduced(tiles, i, j), i, j), tiles)
+            triangle = (Triangle.by_lapack if size <= _SMALL else Triangle.of)(tiles[_at(j, j)])
+            return lax.fori_loop(
+                j + 1, count, lambda i, t: _put(t, triangle.divide(t[_at(i, j)]), i, j), tiles
+            ), triangle
+
+        return Cholesky(*lax.scan(column, jnp.zeros((_at(count, 0), width, width)), jnp.arange(count)))
+
+    def _triangle(self, i: Any) -> Triangle:
+        return jax.tree.map(lambda part: part[i], self.triangles)
 
     @property
     def width(self) -> int:
@@ -93,11 +101,10 @@ class Cholesky:
 
     @property
     def count(self) -> int:
-        return math.isqrt(2 * len(self.tiles))
+        return len(self.triangles.lower)
 
     def diagonal(self) -> Array:
-        steps = np.arange(self.count)
-        return jnp.diagonal(self.tiles, axis1=1, axis2=2)[_at(steps, steps)].ravel()
+        return jnp.diagonal(self.triangles.lower, axis1=1, axis2=2).ravel()
 
     def whiten(self, b: Array) -> Array:
         """L⁻¹ applied to each row of b."""
@@ -105,7 +112,7 @@ class Cholesky:
         def step(i: Any, z: Array) -> Array:
             own = take_tile(z, i, self.width)
             rest = _minus_products(own, 0, i, lambda k: (take_tile(z, k, self.width), self.tiles[_at(i, k)]))
-            return put_tile(z, _divide(rest, self.tiles[_at(i, i)]), i)
+            return put_tile(z, self._triangle(i).divide(rest), i)
 
         return _for_each(self.count, step, b)
 
@@ -118,7 +125,7 @@ class Cholesky:
             rest = _minus_products(
                 own, i + 1, self.count, lambda k: (take_tile(x, k, self.width), self.tiles[_at(k, i)].T)
             )
-            return put_tile(x, _divide(rest, self.tiles[_at(i, i)], transposed=False), i)
+            return put_tile(x, self._triangle(i).divide(rest, transposed=False), i)
 
         return _for_each(self.count, step, self.whiten(b))
 
@@ -130,7 +137,7 @@ class Cholesky:
             # In place: tile (i, j) of L becomes the transpose of tile (i, j) of L⁻¹.
             start = jnp.eye(self.width) * (i == j)
             rest = _minus_products(start, j, i, lambda k: (tiles[_at(k, j)], tiles[_at(i, k)]))
-            return lax.dynamic_update_index_in_dim(tiles, _divide(rest, tiles[_at(i, i)]), _at(i, j), 0)
+            return _put(tiles, self._triangle(i).divide(rest), i, j)
 
         inverse = _for_lower(self.count, invert, self.tiles)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from kerndsl.linalg.tiles import Rows, add, fenced, matmul, over_rows
@@ -29,40 +29,62 @@ class Basis(Protocol):
         """M, or None for the identity."""
 
     def reordered(self, order: Array) -> Basis:
-        """The same functions in another order. Only a basis with a metric is asked."""
+        """These of the functions, in this order. Only a basis with a metric is asked."""
+
+
+# Tall features are kept as a list of bands. Slicing one array would copy it for each product, and bands let
+# triangular and symmetric products skip their zero halves.
+Bands = list[Array]
 
 
 def row_tile(rank: int) -> int:
     """Rows a tile: enough for fast products, few enough for the features to stay in cache."""
-    return int(np.clip(2**21 // max(rank, 1), 1024, 4096)) if rank <= 8192 else 256
+    return min(max(2**20 // max(rank, 1), 1024), 4096) if rank <= 8192 else 256
 
 
-def _strips(size: int) -> list[slice]:
-    """Bands of a triangular or symmetric matrix. More of them skip more zeros but multiply more slowly."""
-    count = int(np.clip(size // 128, 1, 8))
+def _spans(size: int) -> list[slice]:
+    count = 2 if 160 <= size <= 256 else min(-(-size // 256), 6)
     edges = [size * i // count // 8 * 8 for i in range(count)] + [size]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
+def in_bands(x: Array) -> Bands:
+    return [x[span] for span in _spans(len(x))]
+
+
+def _lower_times(lower: Array, bands: Bands) -> Bands:
+    spans = _spans(len(lower))
+    return [
+        functools.reduce(jnp.add, (matmul(lower[rows, spans[j]], bands[j]) for j in range(i + 1)))
+        for i, rows in enumerate(spans)
+    ]
+
+
+def _is_narrow(x: Array) -> bool:
+    """With so few columns, skipping zeros saves less than it costs to compile."""
+    return x.shape[1] < 256
+
+
 def lower_times(lower: Array, x: Array) -> Array:
-    return jnp.concatenate([matmul(lower[band, : band.stop], x[: band.stop]) for band in _strips(len(lower))])
+    return matmul(lower, x) if _is_narrow(x) else jnp.concatenate(_lower_times(lower, in_bands(x)))
 
 
 def upper_times(upper: Array, x: Array) -> Array:
+    if _is_narrow(x):
+        return matmul(upper, x)
     return jnp.concatenate(
-        [matmul(upper[band, band.start :], x[band.start :]) for band in _strips(len(upper))]
+        [matmul(upper[span, span.start :], x[span.start :]) for span in _spans(len(upper))]
     )
 
 
-def lower_gram(u: Array) -> list[Array]:
-    """The bands of u uᵀ up to the diagonal. They can be summed, then given to `symmetric`."""
-    return [matmul(u[band], u[: band.stop].T) for band in _strips(len(u))]
+def lower_gram(u: Bands) -> list[Bands]:
+    """The blocks of u uᵀ up to the diagonal. They can be summed, then given to `symmetric`."""
+    return [[matmul(band, other.T) for other in u[: i + 1]] for i, band in enumerate(u)]
 
 
-def symmetric(bands: Sequence[Array]) -> Array:
-    size = bands[-1].shape[1]
-    lower = jnp.tril(jnp.concatenate([jnp.pad(band, [(0, 0), (0, size - band.shape[1])]) for band in bands]))
-    return lower + jnp.tril(lower, -1).T
+def symmetric(lower: list[Bands]) -> Array:
+    count = range(len(lower))
+    return jnp.block([[lower[i][j] if j <= i else lower[j][i].T for j in count] for i in count])
 
 
 def _values(basis: Basis, x: Array) -> Array:
@@ -88,6 +110,24 @@ class Block:
 
     def raw(self, x: Array) -> Array:
         return fenced(_values, self.ordered(), x)
+
+    def raw_bands(self, x: Array, weight: Array, plus: Bands | None = None) -> Bands:
+        """Φ with each column times its weight, and anything to add in the same sweep."""
+
+        def band(span: slice, extra: Array | None) -> Array:
+            def compute(basis: Basis, weight: Array, extra: Array | None, x: Array) -> Array:
+                values = basis.values(x)[span if self.order is None else slice(None)] * weight
+                return values if extra is None else values + extra
+
+            basis = self.basis if self.order is None else self.basis.reordered(self.order[span])
+            return fenced(compute, basis, weight, extra, x)
+
+        return list(itertools.starmap(band, itertools.zip_longest(_spans(self.basis.size), plus or ())))
+
+    def bands(self, x: Array, weight: Array) -> Bands:
+        """W Φ with each column times its weight."""
+        raw = self.raw_bands(x, weight)
+        return raw if self.whitener is None else _lower_times(self.whitener, raw)
 
     def whiten(self, raw: Array) -> Array:
         return raw if self.whitener is None else lower_times(self.whitener, raw)
@@ -129,12 +169,13 @@ class Factor:
     def unwhiten(self, weights: Array) -> Array:
         return jnp.concatenate([block.unwhiten(weights[span]) for block, span in self._each()])
 
-    def at(self, x: Array) -> Array:
-        """U at the points."""
-        return jnp.concatenate([block.whiten(block.raw(x)) for block in self.blocks])
+    def at(self, x: Array, weight: Array | None = None) -> Array:
+        """U at the points, with each column times its weight."""
+        weight = jnp.ones(x.shape[1]) if weight is None else weight
+        return jnp.concatenate([band for block in self.blocks for band in block.bands(x, weight)])
 
     def stored(self, rows: Rows) -> Array:
-        return self.stream(lambda tile: (None, self.at(tile.x) * tile.mask), rows)[1]
+        return self.stream(lambda tile: (None, self.at(tile.x, tile.mask)), rows)[1]
 
     def variances(self, u: Array) -> Array:
         """Each block's share of the diagonal of uᵀu."""

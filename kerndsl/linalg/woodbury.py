@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kerndsl.linalg.lowrank import Factor, lower_gram, lower_times, symmetric
+from kerndsl.linalg.capacitance import accumulate
+from kerndsl.linalg.lowrank import Factor, lower_times
 from kerndsl.linalg.matrix import Gram, Matrix, Solution
 from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import pytree
@@ -29,7 +30,7 @@ class WoodburySolver:
     @classmethod
     def factorize(cls, matrix: Matrix, b: Array, tol: Any) -> tuple[WoodburySolver, Solution]:
         factor = Factor.of(matrix.bases)
-        overlap, projection, captured = cls._accumulate(matrix, factor, b, tol)
+        overlap, projection, captured = accumulate(matrix, factor, b, tol)
         identity = jnp.eye(factor.rank)
         lower = lax.linalg.cholesky(overlap + identity, symmetrize_input=False)
         root = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
@@ -39,18 +40,6 @@ class WoodburySolver:
             matrix, factor, overlap, root, jnp.sum(jnp.log(matrix.diagonal)) + jnp.sum(logs), captured
         )
         return solver, solver._refine(b, projection, tol)
-
-    @staticmethod
-    def _accumulate(matrix: Matrix, factor: Factor, b: Array, tol: Any) -> tuple[Array, Array, Array | None]:
-        """U D⁻¹ Uᵀ, U D⁻¹ bᵀ and the diagonal of UᵀU, in one pass."""
-
-        def step(x: Array, weight: Array, b: Array) -> tuple[Any, Array]:
-            u = factor.at(x) * weight
-            return (lower_gram(u), matmul(u, (b * weight).T)), factor.variances(u)
-
-        weight = matrix.rows.mask * lax.rsqrt(matrix.diagonal)
-        (bands, projection), captured = factor.stream(step, matrix.rows.x, weight, b)
-        return symmetric(bands), projection, captured * matrix.diagonal
 
     def _inverse(self, z: Array) -> Array:
         """C⁻¹ z."""
@@ -97,11 +86,12 @@ class WoodburySolver:
 
         wanted, unknown = 0.1 * tol * norms(b), jnp.full(len(b), jnp.inf)
         start = (b * precision, jnp.zeros_like(projection), projection, unknown, unknown, jnp.array(0))
-        x, weights, _, _, current, _ = lax.while_loop(improving, advance, start)
+        x, weights, gap, _, current, _ = lax.while_loop(improving, advance, start)
         # What dense Cholesky would leave: a few roundings of ‖A‖ ‖x‖.
         rounding = 64 * _EPS * largest * (1 + jnp.trace(self.overlap)) * norms(x)
         failed = jnp.where(current <= jnp.maximum(10 * wanted, rounding), 0 * self.logdet, jnp.nan)
-        return Solution(x + failed[:, None], weights + failed)
+        # The last correction is free for the weights, and a prediction magnifies what it removes.
+        return Solution(x + failed[:, None], weights + self._inverse(gap) + failed)
 
     def gradient(self, solution: Solution, count: int) -> Matrix:
         """With S = xᵀx - count · A⁻¹, the gradient is U S in U and ½ diag S in D; and U A⁻¹ = C⁻¹ U D⁻¹."""

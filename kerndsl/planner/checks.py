@@ -14,6 +14,7 @@ from kerndsl.codegen import Covariance
 from kerndsl.linalg.matrix import Solution, Solver, cross_matvec
 from kerndsl.linalg.tiles import matmul
 from kerndsl.linalg.whitening import DEPENDENT
+from kerndsl.linalg.woodbury import WoodburySolver
 from kerndsl.numerics import pytree, static
 
 PROBES = 128
@@ -54,21 +55,41 @@ def missing_variance(solver: Solver, block: int, kernel: Covariance) -> Array:
     return jnp.abs(kernel.diagonal(rows.x) - captured[block]) * rows.mask
 
 
-def measure(solver: Solver, solution: Solution, watch: Watch) -> Errors:
+def knows_rows(solver: Solver, query: str) -> bool:
+    """Whether to check with the error of each row. A likelihood does not need it enough to pay a pass for it."""
+    return (
+        solver.captured is not None or not isinstance(solver, WoodburySolver) or query in ("solve", "predict")
+    )
+
+
+def measure(solver: Solver, solution: Solution, watch: Watch, by_row: bool) -> Errors:
     rows, x = solver.matrix.rows, solution.x
     block, span = solver.factor.blocks[watch.block], solver.factor.spans[watch.block]
     norm = jnp.sqrt(jnp.sum(x * x, axis=1))
-    sampled = aligned = norm
+    sampled = aligned = at_most = norm
     if len(x):
         points = rows.x[:, watch.probes]
         approximate = matmul(solution.weights[span].T, block.whiten(block.raw(points)))
         errors = cross_matvec(watch.kernel, points, rows.x, x) - approximate
         sampled = _SAFETY * jnp.sqrt(matmul(errors**2, watch.multiplicity))
-        # The probes' own estimate of xᵀE x, where it stands clear of their noise.
+        # The probes' own estimate of xᵀE x, as a confidence interval.
         terms = errors * x[:, watch.probes] * watch.multiplicity
-        aligned = terms.sum(axis=1) - _STANDARD_ERRORS * terms.std(axis=1) * len(watch.probes) ** 0.5
+        margin = _STANDARD_ERRORS * terms.std(axis=1) * len(watch.probes) ** 0.5
+        aligned, at_most = (
+            terms.sum(axis=1) - margin,
+            jnp.minimum(norm * sampled, jnp.abs(terms.sum(axis=1)) + margin),
+        )
     if not watch.bounded:
         logdet, quadratic = _jackknife(solver.leverages()[span], solution.weights[span])
+        return Errors(logdet, sampled, quadratic, quadratic)
+
+    if not by_row and isinstance(solver, WoodburySolver):
+        noise = solver.matrix.diagonal
+        logdet = jnp.abs(
+            matmul(watch.kernel.diagonal(rows.x), rows.mask / noise) - jnp.trace(solver.overlap[span, span])
+        )
+        # The second term is for an error that lies all in a row that the probes missed.
+        quadratic = at_most + logdet * jnp.max(x * x * noise, axis=1)
         return Errors(logdet, sampled, quadratic, quadratic)
 
     # E is PSD, so |Eᵢⱼ| ≤ √(dᵢ dⱼ) bounds everything by its diagonal d.
@@ -79,7 +100,7 @@ def measure(solver: Solver, solution: Solution, watch: Watch) -> Errors:
     # probes from overlooking an error that is confined to a few rows.
     usual = jnp.sqrt(trace * matmul(x * x, missing) / rank)
     residual = jnp.clip(sampled, usual, jnp.sqrt(trace) * absolute)
-    quadratic = jnp.minimum(norm * residual, absolute**2)
+    quadratic = jnp.minimum(at_most + matmul(x * x, missing), absolute**2)
     # If E had `rank` equal eigenvalues, xᵀE x would be rank · ‖E x‖² / tr E.
     floor = DEPENDENT * matmul(watch.kernel.diagonal(rows.x), rows.mask) + 1e-300
     typical = jnp.minimum(quadratic, jnp.maximum(rank * residual**2 / jnp.maximum(trace, floor), aligned))

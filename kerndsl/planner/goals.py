@@ -20,7 +20,7 @@ def inverse(query: str, diagonal: np.ndarray) -> Goal:
         weights = 1 / diagonal
     scale, aim = {
         "logdet": (count, 1.0),
-        "log_likelihood": (count, min(0.5, 4 / math.sqrt(count))),
+        "log_likelihood": (count, min(0.5, 30 / math.sqrt(count))),
         "solve": (count, 1 / math.sqrt(count)),
         "predict": (PREDICT_SCALE, 0.1),
     }[query]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class Runner:
     def diagonal(self) -> np.ndarray:
         """The noise and the nugget, with 1 on the padding."""
         diagonal = np.ones(self.problem.rows.size)
-        diagonal[: self.count] = self.noise + self.nugget
+        diagonal[: self.count] = self.noise + self.nugget if self.kernel.program.has_white else self.noise
         return diagonal
 
     def laid_out(self, vectors: np.ndarray) -> np.ndarray:
@@ -96,25 +97,22 @@ class Runner:
         """Solve for the columns of b. Those past `targets` are a design, to regress the others on."""
         goal, b, attempts = self.inverse_goal(query), self.laid_out(b), Attempts()
         targets, system = len(b) if targets is None else targets, self._system
-        # A prediction magnifies what a solve leaves over, so it gets all the accuracy there is.
-        residual = self.tol * (1e-4 if query == "predict" else 1)
         while True:
             if system is None:
                 self._system = None  # frees the old factor before the new one is made
                 decision = self.planner.choose(goal, attempts)
-                system, regression = System.factorize(decision, self.diagonal, b, targets, residual)
+                system, regression = System.factorize(decision, self.diagonal, b, targets, self.tol)
             else:
-                regression = system.solve(b, targets, residual)
+                regression = system.solve(b, targets, self.tol)
             if not (math.isfinite(system.solver.logdet) and np.isfinite(regression.solution.x).all()):
                 self._explain_failure(system, attempts)
             elif self._passes(errors := system.errors(query, regression, self.tol), attempts, system.missing):
                 break
             system = None
-        self._system = found = system
-        self.reports[query] = Report(
-            goal, found.decision, errors, lambda: found.errors(query, regression, self.tol, True), len(b) > 0
-        )
-        return found, regression
+        self._system = system
+        measure_sized = functools.partial(system.errors, query, regression, self.tol, sized=True)
+        self.reports[query] = Report(goal, system.decision, errors, measure_sized, probed=len(b) > 0)
+        return system, regression
 
     def _explain_failure(self, system: System, attempts: Attempts) -> None:
         """Raise the cause of a result that is not finite, unless a factorisation in full may do better."""

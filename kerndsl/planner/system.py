@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 from kerndsl.backends.base import Choice
 from kerndsl.codegen.evaluate import Values
 from kerndsl.linalg.gaussian import Regression
+from kerndsl.linalg.lowrank import Factor
 from kerndsl.linalg.matrix import Matrix, Solution, Solver
 from kerndsl.numerics import compiled
 from kerndsl.planner import checks
@@ -42,7 +44,14 @@ def errors_of(
         checks.relative(
             # Random features promise nothing away from the data, so for prediction they are sized on the fit.
             query if watch.bounded or query != "predict" else "log_likelihood",
-            *(checks.measure(solver, solution, watch), solver, b, solution.x, floor, tol),
+            *(
+                checks.measure(solver, solution, watch, checks.knows_rows(solver, query)),
+                solver,
+                b,
+                solution.x,
+                floor,
+                tol,
+            ),
         )
         for watch in watches
     ]
@@ -51,6 +60,7 @@ def errors_of(
 _factorize_compiled = compiled(_factorize, "method", "targets")
 _solve_compiled = compiled(_solve, "targets")
 _errors_compiled = compiled(errors_of, "query")
+_captured_compiled = compiled(Factor.captured)
 _missing_compiled = compiled(checks.missing_variance, "block")
 
 
@@ -60,7 +70,9 @@ def probe_rows(priority: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     if count <= PROBES:
         return np.arange(PROBES) % count, (np.arange(PROBES) < count) * 1.0
     expected = (
-        PROBES * (0.5 / count + 0.5 * priority / total) if total > 0 else np.full(count, PROBES / count)
+        PROBES * (0.5 / count + 0.5 * priority / total)
+        if 0 < total < np.inf
+        else np.full(count, PROBES / count)
     )
     # One draw in each stratum, so that no period in the rows can fall in step with them.
     edges = np.cumsum(expected)
@@ -68,8 +80,8 @@ def probe_rows(priority: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     return rows, 1 / expected[rows]
 
 
-def watch(layout: Layout, choice: Choice, values: Values, missing: np.ndarray | None = None) -> Watch:
-    priority = np.zeros(len(layout.problem.points)) if missing is None else missing
+def watch(layout: Layout, choice: Choice, values: Values, priority: np.ndarray | None = None) -> Watch:
+    priority = np.zeros(len(layout.problem.points)) if priority is None else priority
     probes = probe_rows(priority, choice.backend.generator(0, choice.width))
     return Watch(
         layout.low.index(choice), choice.backend.accuracy == "bound", choice.covariance(values), *probes
@@ -100,9 +112,11 @@ class System:
         """The diagonal of the choice's error, where that error is PSD."""
         layout = self.decision.layout
         if choice.backend.accuracy == "bound" and choice not in self._missing:
-            found = _missing_compiled(
-                self.solver, layout.low.index(choice), choice.covariance(layout.problem.values)
-            )
+            if self.solver.captured is None:
+                captured = _captured_compiled(self.solver.factor, self.solver.matrix.rows)
+                self.solver = dataclasses.replace(self.solver, captured=captured)  # type: ignore[type-var]
+            kernel = choice.covariance(layout.problem.values)
+            found = _missing_compiled(self.solver, layout.low.index(choice), kernel)
             self._missing[choice] = np.asarray(found)[: len(layout.problem.points)]
         return self._missing.get(choice)
 
@@ -114,8 +128,14 @@ class System:
         watched = [choice for choice in layout.approximate if choice.group.sized == sized]
         if not watched:
             return {}
-        watches = tuple(
-            watch(layout, choice, layout.problem.values, self.missing(choice)) for choice in watched
-        )
+        # An error shows most where the approximation is poor and where the solution is large.
+        squares = np.square(np.asarray(regression.solution.x)[:, : len(layout.problem.points)]).sum(axis=0)
+        by_row = checks.knows_rows(self.solver, query)
+
+        def priority(choice: Choice) -> np.ndarray:
+            missing = self.missing(choice) if by_row else None
+            return squares if missing is None else missing * (squares + squares.mean())
+
+        watches = tuple(watch(layout, choice, layout.problem.values, priority(choice)) for choice in watched)
         found = _errors_compiled(query, self.solver, regression, watches, tol)
         return dict(zip(watched, map(float, found), strict=True))

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 from kerndsl.linalg.cholesky import Cholesky
 from kerndsl.linalg.tiles import bucket, put_tile, take_tile, tile_size
@@ -21,12 +22,12 @@ def test_buckets_waste_little_and_split_into_tiles():
 
 
 def test_tiled_cholesky_and_its_inverse():
-    root = rng.normal(size=(640, 700))
+    root = rng.normal(size=(896, 960))
     A = root @ root.T
 
     @jax.jit
     def inverse(A):
-        factor = Cholesky.of(lambda i, j, width: take_tile(take_tile(A, i, width).T, j, width), 640)
+        factor = Cholesky.of(lambda i, j, width: take_tile(take_tile(A, i, width).T, j, width), 896)
 
         def place(i, j, tile, found):
             return put_tile(found, put_tile(take_tile(found, j, factor.width).T, tile.T, i).T, j)
@@ -36,6 +37,21 @@ def test_tiled_cholesky_and_its_inverse():
     diagonal, lower = inverse(A)
     assert np.asarray(diagonal) == pytest.approx(np.linalg.cholesky(A).diagonal())
     assert np.abs(np.tril(lower - np.linalg.inv(A))).max() < 1e-12
+
+
+@pytest.mark.parametrize("noise", [1e-3, 1e-11])
+def test_tiled_cholesky_is_as_stable_as_lapack(noise):
+    x = np.linspace(0, 1, 896)
+    A, b = np.exp(-0.5 * ((x[:, None] - x) / 0.2) ** 2) + noise * np.eye(896), np.sin(5 * x)
+
+    @jax.jit
+    def solve(A):
+        return Cholesky.of(lambda i, j, width: take_tile(take_tile(A, i, width).T, j, width), 896).solve(
+            b[None]
+        )[0]
+
+    lapack = scipy.linalg.cho_solve(scipy.linalg.cho_factor(A), b)
+    assert np.linalg.norm(A @ solve(A) - b) <= 5 * np.linalg.norm(A @ lapack - b)
 
 
 def test_whitening_a_singular_matrix_with_rows_of_any_size():

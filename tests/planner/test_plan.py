@@ -67,6 +67,18 @@ def test_each_right_hand_side_is_checked_on_more_rows_than_the_sample(target, ba
     assert plan.rank < 250
 
 
+@pytest.mark.parametrize("tol", [1e-6, 1e-10])
+def test_a_likelihood_on_enough_rows_to_whiten_after_summing(tol):
+    count = 2**19
+    x = np.arange(count) / count
+    y = np.sin(2 * np.pi * x) + rng.normal(size=count)
+    spectrum, solution = fourier_solution(x, y, 0.08, 1.0)
+    expected = -0.5 * (y @ solution + np.log(2 * np.pi * spectrum).sum())
+    plan = kd.compile("Periodic(0.08, 1)", x, noise=1.0, tol=tol)
+    assert abs(plan.log_likelihood(y) - expected) <= plan.error * (count + y @ solution) <= tol * 3 * count
+    assert plan.runner.report("log_likelihood").decision.layout.width ** 2 * count > 1e10
+
+
 def test_rows_that_the_sample_missed_are_found():
     # Three rows in the middle of the range, each far from all the others.
     X = np.concatenate([rng.uniform(-101, -100, 15_000), [-3.0, 0, 3], rng.uniform(100, 101, 15_000)])
