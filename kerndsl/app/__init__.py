@@ -1,0 +1,1 @@
+"""Spec files, tables, plots, the command line and the REPL."""

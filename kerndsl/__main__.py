@@ -1,0 +1,6 @@
+"""`python -m kerndsl`."""
+
+from kerndsl.app.cli import main
+
+if __name__ == "__main__":
+    main()

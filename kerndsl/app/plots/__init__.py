@@ -1,0 +1,1 @@
+"""Pictures of a fit, of a kernel and of its samples."""
