@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -118,5 +119,5 @@ METHODS: dict[str, Callable[[Covariance, Problem, int, np.random.Generator], np.
     "uniform": uniform,
     "kmeans": kmeans,
     "rls": leverage,
-    "rls-accelerated": lambda *arguments: leverage(*arguments, accelerated=True),
+    "rls-accelerated": functools.partial(leverage, accelerated=True),
 }

@@ -65,7 +65,7 @@ class WoodburySolver:
         def residual(gap: Array) -> Array:
             return jnp.sqrt(jnp.abs(largest * jnp.sum(gap * matmul(self.overlap, gap), axis=0)))
 
-        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def advance(state: Any) -> Any:
             x, weights, gap, _, current, passes = state
             change = self._inverse(gap)
             raw_change = factor.unwhiten(change).T

@@ -7,6 +7,7 @@ polynomials after range reduction, accurate to a few units in the last place.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +53,7 @@ def sincos_turns(turns: Array) -> tuple[Array, Array]:
 
 
 @sincos_turns.defjvp
-def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     sin, cos = sincos_turns(*primals)
     radians = 2 * math.pi * tangents[0]
     return (sin, cos), (cos * radians, -sin * radians)

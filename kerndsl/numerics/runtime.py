@@ -6,12 +6,11 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
 from jax.extend.core import find_top_trace
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # XLA keeps to 256-bit vectors unless told otherwise; kernel tiles run twice as fast on AVX-512.
@@ -25,8 +24,8 @@ def float64() -> Iterator[None]:
         yield
 
 
-def compiled(function: Callable[P, T], *static_names: str) -> Callable[P, T]:
-    """`jax.jit` with the compiler options that suit kernels.
+def compiled(function: Callable[..., T], *static_names: str) -> Callable[..., T]:
+    """`jax.jit` with the compiler options that suit kernels. NumPy arrays may stand for JAX ones.
 
     JAX accepts options only on an outermost jit, so under any transformation this is a plain one.
     """
@@ -36,7 +35,7 @@ def compiled(function: Callable[P, T], *static_names: str) -> Callable[P, T]:
         untraced = find_top_trace(())
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+    def call(*args: Any, **kwargs: Any) -> T:
         traced = type(find_top_trace(())) is not type(untraced)
         return (nested if traced else outermost)(*args, **kwargs)
 

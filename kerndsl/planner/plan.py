@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerndsl.analysis import rewrite
-from kerndsl.backends import BACKENDS
+from kerndsl.backends import PUBLIC_NAMES
 from kerndsl.backends.base import Choice, Goal, Problem
 from kerndsl.codegen import Covariance
 from kerndsl.data import as_targets
@@ -80,6 +80,12 @@ class Plan:
     Vectors are (rows,) or (rows, columns). `seconds` caps a query's time as the cost model counts it.
     """
 
+    kernel: Kernel
+    points: np.ndarray
+    noise: np.ndarray
+    tol: float
+    runner: Runner
+
     def __init__(
         self,
         kernel: Kernel,
@@ -93,14 +99,17 @@ class Plan:
     ) -> None:
         if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
             raise DataError(f"tol={tol!r} is not a tolerance", "Give a positive number, such as 1e-6.")
-        if not isinstance(backend, str) or backend not in ("auto", *BACKENDS):
-            raise PlanError(f"there is no backend {backend!r}", f"Choose from auto, {', '.join(BACKENDS)}.")
+        if not isinstance(backend, str) or backend not in ("auto", *PUBLIC_NAMES):
+            raise PlanError(
+                f"there is no backend {backend!r}", f"Choose from auto, {', '.join(PUBLIC_NAMES)}."
+            )
         self.kernel, self.points, self.tol = kernel, points, float(tol)
         self.noise = _as_noise(noise, len(points))
         tree, self._rewrites = rewrite(kernel.tree)
         self._tree, self._options = tree, (tol, memory, backend, seed, seconds)
-        problem = Problem(points, values(kernel.parameters), whole_number(seed, "seed", 0))
-        planner = Planner(problem, split(tree), backend, self.tol, parse_memory(memory), seconds)
+        terms, seed = split(tree), whole_number(seed, "seed", 0)
+        problem = Problem(points, values(kernel.parameters), seed, kernel.parameters, terms.with_white)
+        planner = Planner(problem, terms, backend, self.tol, parse_memory(memory), seconds)
         self.runner = Runner(planner, Covariance.of(tree, problem.values), self.noise)
         self._spectral = Spectral(self.runner)
 
@@ -184,7 +193,7 @@ class Plan:
     @property
     def backends(self) -> set[str]:
         """The backends that answer `log_likelihood`."""
-        return {choice.backend.name for choice in self._report("log_likelihood").decision.layout.choices}
+        return self._report("log_likelihood").decision.layout.names
 
     @property
     def rank(self) -> int:

@@ -65,4 +65,4 @@ def mmd_squared(
     weights = np.repeat(2 / (sizes - unbiased), sizes)
     matrix = plan.products("mmd", weights, plan.runner.variances.mean() / (1 + unbiased))
     first = pad(np.ones(sizes[0]), matrix.rows.size)
-    return float(finite(np.asarray(_mmd_squared(matrix, first, bool(unbiased)))))  # type: ignore[arg-type]
+    return float(finite(np.asarray(_mmd_squared(matrix, first, bool(unbiased)))))
