@@ -7,6 +7,7 @@ from jax import Array
 
 from kerndsl.catalog.entry import NON_NEGATIVE, Argument, Domain, Entry
 from kerndsl.catalog.geometry import inner_product, squared_distance
+from kerndsl.catalog.tails import safe_log
 from kerndsl.numerics import exp
 from kerndsl.numerics.special import real_power
 
@@ -22,10 +23,21 @@ def _fractional(x: Array, y: Array, hurst: Array) -> Array:
     return 0.5 * (to_origin - real_power(squared_distance(x, y, 1.0), hurst))
 
 
-def _ornstein_uhlenbeck(x: Array, y: Array, lengthscale: Array) -> Array:
+def _reverting(x: Array, y: Array, lengthscale: Array) -> tuple[Array, Array]:
+    """The variance at the earlier point, and the logarithm of the share that is left at the later one."""
     rate, lag = 1 / lengthscale, x[0] - y[0]
     variance = jnp.minimum(-jnp.expm1(-2 * rate * x[0]), -jnp.expm1(-2 * rate * y[0]))
-    return variance * exp(-rate * lag * jnp.sign(lag))
+    return variance, -rate * lag * jnp.sign(lag)
+
+
+def _ornstein_uhlenbeck(x: Array, y: Array, lengthscale: Array) -> Array:
+    variance, decay = _reverting(x, y, lengthscale)
+    return variance * exp(decay)
+
+
+def _log_ornstein_uhlenbeck(x: Array, y: Array, lengthscale: Array) -> Array:
+    variance, decay = _reverting(x, y, lengthscale)
+    return safe_log(variance) + decay
 
 
 # A Markov kernel is f(earlier) g(later) with f/g rising. Its powers have that form too, so it is divisible.
@@ -78,6 +90,7 @@ ENTRIES = (
         "exp(-|τ| / lengthscale) - exp(-(x + x') / lengthscale)",
         (Argument("lengthscale", role="length", aliases=("scale",)),),
         _ornstein_uhlenbeck,
+        log_value=_log_ornstein_uhlenbeck,
         divisible=True,
         variance=1.0,
         max_columns=lambda: 1,

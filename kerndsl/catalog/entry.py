@@ -113,6 +113,8 @@ class Entry:
     dot_product: bool = False
     # Whether every positive power is positive semidefinite.
     divisible: bool = False
+    # The logarithm of `value`, for one that can underflow: a small power of it would still be far from 0.
+    log_value: Callable[..., Array] | None = None
     # An upper bound on k(x, x), and whether k(x, x) always equals it.
     variance: float = math.inf
     constant_variance: bool = False

@@ -25,12 +25,17 @@ def _gate(name: str, sign: int, formula: str, about: str) -> Entry:
     def features(x: Array, location: Array, width: Array) -> Array:
         return jax.nn.sigmoid((x - location) * (sign / width))
 
+    def log_value(x: Array, y: Array, location: Array, width: Array) -> Array:
+        left, right = (jax.nn.log_sigmoid((z[0] - location) * (sign / width)) for z in (x, y))
+        return left + right
+
     return Entry(
         name,
         f"g(x) g(x'), g(x) = {formula}",
         (Argument("location", REAL, 0.0, role="location"), Argument("width", role="length")),
         lambda x, y, **arguments: features(x, **arguments)[0] * features(y, **arguments)[0],
         divisible=True,
+        log_value=log_value,
         variance=1.0,
         derivatives=lambda: math.inf,
         max_columns=lambda: 1,

@@ -16,8 +16,8 @@ PERIOD = Argument("period", role="period", per_column=True)
 _GRID = 4096  # points of one period from which the weights of the harmonics are taken
 
 
-def _periodic(x: Array, y: Array, lengthscale: Array, period: Array) -> Array:
-    return exp(-half_angle_sines(x, y, period, 2 / lengthscale**2))
+def _log_periodic(x: Array, y: Array, lengthscale: Array, period: Array) -> Array:
+    return -half_angle_sines(x, y, period, 2 / lengthscale**2)
 
 
 def _draw_harmonics(uniforms: np.ndarray, lengthscale: np.ndarray, period: np.ndarray) -> np.ndarray:
@@ -68,7 +68,8 @@ ENTRIES = (
         "Periodic",
         "exp(-2 Σᵢ sin²(π τᵢ / period) / lengthscale²)",
         (Argument("lengthscale", per_column=True), PERIOD),
-        _periodic,
+        lambda x, y, **arguments: exp(_log_periodic(x, y, **arguments)),
+        log_value=_log_periodic,
         ambiguous_alone=True,
         stationary=True,
         divisible=True,

@@ -14,22 +14,39 @@ from jax import Array
 from kerndsl.catalog import spectra
 from kerndsl.catalog.entry import Argument, Domain, Entry, Spectrum
 from kerndsl.catalog.geometry import squared_distance
+from kerndsl.catalog.tails import log_matern
 from kerndsl.numerics import exp, special
 
 LENGTHSCALE = Argument("lengthscale", role="length", per_column=True, aliases=("scale",))
 _POWER = Domain(0, 2, high_closed=True)
 
 
-def radial(name: str, formula: str, profile: Callable[..., Array], *extra: Argument, **facts: Any) -> Entry:
-    """The entry of the kernel `profile(r², **extra)`, with variance 1."""
+Profile = Callable[..., Array]
 
-    def value(x: Array, y: Array, lengthscale: Array, **shape: Any) -> Array:
-        structure = {a.name: shape[a.name] for a in extra if a.kind == "structure"}
-        return profile(squared_distance(x, y, lengthscale, entry.derivatives(**structure) >= 1), **shape)
+
+def radial(
+    name: str, formula: str, profile: Profile, *extra: Argument, log: Profile | None = None, **facts: Any
+) -> Entry:
+    """The entry of the kernel `profile(r², **extra)`, with variance 1. `log` is the profile's logarithm."""
+
+    def of_points(function: Profile) -> Callable[..., Array]:
+        def value(x: Array, y: Array, lengthscale: Array, **shape: Any) -> Array:
+            structure = {a.name: shape[a.name] for a in extra if a.kind == "structure"}
+            return function(squared_distance(x, y, lengthscale, entry.derivatives(**structure) >= 1), **shape)
+
+        return value
 
     facts = {"stationary": True, "radial": True, "variance": 1.0, "constant_variance": True} | facts
-    entry = Entry(name, formula, (LENGTHSCALE, *extra), value, **facts)
+    entry = Entry(
+        name, formula, (LENGTHSCALE, *extra), of_points(profile), log_value=log and of_points(log), **facts
+    )
     return entry
+
+
+def _exponential(name: str, formula: str, log: Profile, *extra: Argument, **facts: Any) -> Entry:
+    return radial(
+        name, formula, lambda squared, **shape: exp(log(squared, **shape)), *extra, log=log, **facts
+    )
 
 
 def _student(uniform: np.ndarray, nu: float) -> np.ndarray:
@@ -41,6 +58,7 @@ def _half_integer_matern(name: str, formula: str, nu: float, tinygp: str) -> Ent
         name,
         formula,
         functools.partial(special.matern, nu),
+        log=functools.partial(log_matern, nu),
         divisible=True,
         derivatives=lambda: math.floor(nu),
         spectrum=spectra.scale_mixture(functools.partial(_student, nu=nu)),
@@ -91,17 +109,17 @@ def _wendland_radius(uniform: np.ndarray, columns: int, smoothness: float, dimen
     )
 
 
-def _cauchy(squared: Array, alpha: Array, beta: Array) -> Array:
-    return exp(-beta / alpha * jnp.log1p(special.real_power(squared, alpha / 2) * (1 / beta)))
+def _log_cauchy(squared: Array, alpha: Array, beta: Array) -> Array:
+    return -beta / alpha * jnp.log1p(special.real_power(squared, alpha / 2) * (1 / beta))
 
 
 _GAMMA_MIXTURE = spectra.scale_mixture(lambda uniform, alpha: spectra.gamma_quantile(uniform, alpha))
 
 ENTRIES = (
-    radial(
+    _exponential(
         "RBF",
         "exp(-r²/2)",
-        lambda squared: exp(-0.5 * squared),
+        lambda squared: -0.5 * squared,
         aliases=("ExpQuad",),
         divisible=True,
         derivatives=lambda: math.inf,
@@ -122,6 +140,7 @@ ENTRIES = (
         "2^(1 - nu) / Γ(nu) · z^nu K_nu(z), z = √(2 nu) r",
         lambda squared, nu: special.matern(nu, squared),
         Argument("nu", default=1.5, kind="structure"),
+        log=lambda squared, nu: log_matern(nu, squared),
         divisible=True,
         derivatives=lambda nu: math.ceil(nu) - 1,
         spectrum=spectra.scale_mixture(_student),
@@ -131,10 +150,10 @@ ENTRIES = (
             "lsqfitgp": "`Matern(scale=lengthscale, nu=nu)`",
         },
     ),
-    radial(
+    _exponential(
         "RationalQuadratic",
         "(1 + r²/(2 alpha))^(-alpha)",
-        lambda squared, alpha: exp(-alpha * jnp.log1p(squared * (0.5 / alpha))),
+        lambda squared, alpha: -alpha * jnp.log1p(squared * (0.5 / alpha)),
         Argument("alpha"),
         divisible=True,
         derivatives=lambda: math.inf,
@@ -151,10 +170,10 @@ ENTRIES = (
             "lsqfitgp": "`Cauchy(scale=lengthscale, alpha=2, beta=2 * alpha)`",
         },
     ),
-    radial(
+    _exponential(
         "PoweredExponential",
         "exp(-r^power)",
-        lambda squared, power: exp(-special.real_power(squared, power / 2)),
+        lambda squared, power: -special.real_power(squared, power / 2),
         Argument("power", _POWER),
         aliases=("GammaExp",),
         divisible=True,
@@ -164,10 +183,10 @@ ENTRIES = (
             "lsqfitgp": "`GammaExp(scale=lengthscale, gamma=power)`",
         },
     ),
-    radial(
+    _exponential(
         "GeneralizedCauchy",
         "(1 + r^alpha / beta)^(-beta/alpha)",
-        _cauchy,
+        _log_cauchy,
         Argument("alpha", _POWER),
         Argument("beta"),
         divisible=True,

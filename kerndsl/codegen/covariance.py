@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from kerndsl.codegen.evaluate import Values, anonymous, evaluate
+from kerndsl.codegen.packed import Packed
 from kerndsl.language import nodes as n
 from kerndsl.numerics import pytree, static
 
@@ -52,12 +52,9 @@ class Covariance:
         return self.program.tree
 
     @property
-    def values(self) -> dict[str, Array]:
+    def values(self) -> Packed:
         """The parameters of `tree`."""
-        values, start = {}, 0
-        for index, shape in enumerate(self.program.shapes):
-            values[str(index)] = self.theta[start : (start := start + math.prod(shape))].reshape(shape)
-        return values
+        return Packed(self.theta, self.program.shapes)
 
     def tile(self, x: Array, y: Array) -> Array:
         """The covariances between two sets of rows, which `White` takes no part in."""

@@ -18,9 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from kerndsl.catalog.tails import LOG_ZERO
 from kerndsl.codegen import maps
 from kerndsl.codegen.formulas import evaluate_formula, new_columns
+from kerndsl.codegen.logarithms import log_formula, signed_log
+from kerndsl.codegen.packed import shape_of, stacked
 from kerndsl.language import nodes as n
+from kerndsl.numerics import exp
 
 Values = Mapping[str, Any]
 _UNROLLED_TERMS = 4  # more terms than this of one shape become a loop, so a long sum compiles quickly
@@ -47,10 +51,11 @@ def evaluate(node: n.Node, values: Values, x: Array, y: Array, same_row: bool = 
             return evaluate_formula(factor, values) * inner()
         case n.Power(_, exponent) if float(exponent).is_integer():
             return inner() ** int(exponent)
-        case n.Power(_, exponent):
-            base = inner()
-            # A kernel that has underflowed to 0 has slope 0, which the power must not turn into NaN.
-            return jnp.where(base == 0, 0, jnp.where(base == 0, 1, base) ** exponent)
+        case n.Power():
+            # In logarithms, because a small power of a value that underflows is still far from 0.
+            size, sign = _logarithm(node, values, x, y, same_row)
+            size = jnp.broadcast_to(size, jnp.broadcast_shapes(x.shape[1:], y.shape[1:])).astype(x.dtype)
+            return jnp.where(size > 700, jnp.inf, exp(size)) * sign
         case n.Series(_, formula):
             return evaluate_formula(formula, values, inner())
         case n.Columns() | n.Warp() | n.Sphere():
@@ -70,6 +75,49 @@ def evaluate(node: n.Node, values: Values, x: Array, y: Array, same_row: bool = 
         case n.Wrapper():
             return inner()
     raise TypeError(node)
+
+
+def _logarithm(node: n.Node, values: Values, x: Array, y: Array, same_row: bool) -> tuple[Any, Any]:
+    """log |k(x, y)|, and its sign."""
+
+    def of(part: n.Node, a: Array = x, b: Array = y, same: bool = same_row) -> tuple[Any, Any]:
+        return _logarithm(part, values, a, b, same)
+
+    def product(*factors: tuple[Any, Any]) -> tuple[Any, Any]:
+        return sum(size for size, _ in factors), math.prod(sign for _, sign in factors)
+
+    match node:
+        case n.Base(entry) if entry.log_value:
+            return entry.log_value(x, y, **arguments(node, values)), 1
+        case n.Product(factors):
+            return product(*map(of, factors))
+        case n.Sum(terms):
+            parts = list(map(of, terms))
+            largest = lax.stop_gradient(functools.reduce(jnp.maximum, (size for size, _ in parts)))
+            return product(
+                (largest, 1), signed_log(sum(sign * jnp.exp(size - largest) for size, sign in parts))
+            )
+        case n.Rescaling(formula):
+            return product(log_formula(formula, values, x), log_formula(formula, values, y))
+        case n.Scale(inner, factor):
+            return product(log_formula(factor, values), of(inner))
+        case n.Power(inner, exponent):
+            size, sign = of(inner)
+            whole, vanishes = float(exponent).is_integer(), size <= LOG_ZERO / 2
+            sign = sign ** abs(int(exponent)) if whole else jnp.where((sign >= 0) | vanishes, 1, jnp.nan)
+            return jnp.where(vanishes & (exponent != 0), LOG_ZERO, exponent * size), sign
+        case n.Series(inner, formula):
+            return log_formula(formula, values, evaluate(inner, values, x, y, same_row))
+        case n.Columns(inner) | n.Warp(inner) | n.Sphere(inner):
+            return of(inner, map_inputs(node, values, x), map_inputs(node, values, y))
+        case n.Normalize(inner):
+            variances = (of(inner, z, z, True)[0] for z in (x, y))
+            return product(
+                of(inner), *((jnp.where(v > LOG_ZERO / 2, -v / 2, LOG_ZERO), 1) for v in variances)
+            )
+        case n.Named(inner) | n.Pin(inner) | n.AssumePSD(inner) | n.Harmonic(inner, _, None):
+            return of(inner)
+    return signed_log(evaluate(node, values, x, y, same_row))
 
 
 def arguments(base: n.Base, values: Values) -> dict[str, Any]:
@@ -126,7 +174,7 @@ def _fold(combine: Any, nodes: Sequence[n.Node], values: Values, x: Array, y: Ar
     alike = defaultdict(list)
     for node in nodes:
         shape, keys = anonymous(node)
-        alike[shape, tuple(jnp.shape(values[key]) for key in keys)].append([values[key] for key in keys])
+        alike[shape, tuple(shape_of(values, key) for key in keys)].append(keys)
     results = []
     for (shape, sizes), members in alike.items():
 
@@ -134,14 +182,16 @@ def _fold(combine: Any, nodes: Sequence[n.Node], values: Values, x: Array, y: Ar
             return evaluate(shape, {str(i): value for i, value in enumerate(own)}, x, y, same_row)
 
         if sizes and len(members) > _UNROLLED_TERMS:
-            results.append(_loop(combine, member, [jnp.stack(v) for v in zip(*members, strict=True)], x, y))
+            results.append(
+                _loop(combine, member, [stacked(values, keys) for keys in zip(*members, strict=True)], x, y)
+            )
         else:
-            results.extend(member(*own) for own in members)
+            results.extend(member(*(values[key] for key in keys)) for keys in members)
     return functools.reduce(combine, results)
 
 
-def _loop(combine: Any, term: Callable[..., Array], stacked: Sequence[Any], x: Array, y: Array) -> Array:
+def _loop(combine: Any, term: Callable[..., Array], stacks: Sequence[Any], x: Array, y: Array) -> Array:
     """`term` of each slice of the stacked arrays, combined in a compiled loop."""
     start = jnp.full(jnp.broadcast_shapes(x.shape[1:], y.shape[1:]), combine is operator.mul, x.dtype)
     term = jax.checkpoint(term)
-    return lax.scan(lambda total, own: (combine(total, term(*own)), None), start, stacked)[0]
+    return lax.scan(lambda total, own: (combine(total, term(*own)), None), start, stacks)[0]
