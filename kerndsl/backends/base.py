@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from kerndsl.backends.cost import Cost
 from kerndsl.codegen import Covariance
 from kerndsl.codegen.evaluate import Values
 from kerndsl.codegen.frame import OPENING, fill
 from kerndsl.language import nodes as n
+from kerndsl.language.parameters import Parameters
+from kerndsl.linalg.matrix import Solver
 from kerndsl.linalg.tiles import Rows
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The data and the parameter values that a plan is for."""
+    """The data and the parameter values that a plan is for.
+
+    `white` is the terms that add to the diagonal. In `findings` backends share what they learn of the data.
+    """
 
     points: np.ndarray
     values: Values
     seed: int
+    parameters: Parameters = dataclasses.field(default_factory=dict)
+    white: tuple[n.Node, ...] = ()
+    findings: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def rows(self) -> Rows:
@@ -81,6 +90,8 @@ class Goal:
     weights: np.ndarray
     scale: float
     aim: float
+    # Whether the layout must hold when each row's noise moves by itself.
+    noise_varies: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +152,15 @@ class Backend(ABC):
     """One algorithm at work on one group. It may keep what it learns between requests."""
 
     name: ClassVar[str]
+    # The name that users know it by, where it is one of several routes that go by that name.
+    family: ClassVar[str] = ""
+    # The only queries that it answers, if it does not answer all.
+    queries: ClassVar[tuple[str, ...] | None] = None
+    # For a backend of full rank with a solver of its own. Then `lower` gives a `Gram` with a `times` as well,
+    # and no other term can be in full.
+    solver: ClassVar[type[Solver] | None] = None
+    # Whether it is tried even when another approximation has been found.
+    competes: ClassVar[bool] = False
     # What `lower` gives: a `Gram` of full rank, or a low-rank `Basis`.
     full_rank: ClassVar[bool] = False
     # How its error is known: there is none, or E is PSD and its trace bounds it, or it is estimated.
@@ -150,6 +170,37 @@ class Backend(ABC):
 
     def __init__(self, group: Group, problem: Problem) -> None:
         self.group, self.problem = group, problem
+
+    @classmethod
+    def public_name(cls) -> str:
+        return cls.family or cls.name
+
+    @staticmethod
+    def claim(terms: Sequence[Term], problem: Problem) -> tuple[Term, ...]:
+        """The terms that it can take. The others go to low-rank backends; with none, it is not considered."""
+        return tuple(terms)
+
+    @classmethod
+    def takes_pin(cls, group: Group, problem: Problem) -> bool:
+        """Whether it is a better form, for this group, of the other backend that the pin names."""
+        return False
+
+    @property
+    def blocks(self) -> int:
+        """The number of diagonal blocks in its basis's metric."""
+        return 1
+
+    def cost(self, choice: Choice, goal: Goal, rank: int) -> Cost | None:
+        """With its own `solver`, beside low-rank terms of this rank; or None for that of a dense matrix."""
+        return None
+
+    def suffices(self, seconds: float, rival: type[Backend]) -> bool:
+        """Whether, as the best so far at this cost, it leaves no reason to try the rival."""
+        return False
+
+    def rows(self, choice: Choice) -> Rows:
+        """The rows that its answers are for, which may have been moved within their rounding."""
+        return self.problem.rows
 
     @abstractmethod
     def propose(self, request: Request) -> Choice:

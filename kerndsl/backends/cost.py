@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import dataclass
 
 from kerndsl.codegen import maps
 from kerndsl.language import nodes as n
@@ -12,6 +13,12 @@ FLOPS = 1.2e11  # of a matrix product
 AFFORDABLE = 1e12 / FLOPS  # seconds that one evaluation may take when the user has not asked for more
 BANDWIDTH = 2e10  # bytes a second, of a product with a vector
 DISPATCH = 8e-5  # seconds for one small compiled call and the Python around it
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    bytes: float
 
 
 @functools.lru_cache(maxsize=1024)

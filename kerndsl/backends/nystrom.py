@@ -141,7 +141,7 @@ class Nystrom(Backend):
         most = min(request.max_width, _MOST_GREEDY if self.greedy and not request.asked else math.inf)
         deadline = search.seconds + request.patience
         while (search.levels[-1] > level or search.rank < least) and not search.exhausted:
-            needed = _extrapolate(search.levels, level) if search.seconds > deadline else search.rank + 1
+            needed = extrapolate(search.levels, level) if search.seconds > deadline else search.rank + 1
             if needed > most:
                 beyond = "over" if search.rank >= most else "about"
                 raise Refusal(
@@ -162,10 +162,10 @@ class IncompleteCholesky(Nystrom):
     greedy = True
 
 
-def _extrapolate(levels: list[float], level: float) -> float:
+def extrapolate(levels: list[float], level: float, least: int = 32) -> float:
     """The rank at which the error reaches the level, if it goes on falling like exp(-(rank/r₀)^β)."""
     rank = len(levels) - 1
-    if rank < 32 or not levels[0] > levels[rank // 2] > levels[rank] > 0:
+    if rank < least or not levels[0] > levels[rank // 2] > levels[rank] > 0:
         return rank + 1
     half, now, wanted = (math.log(levels[0] / value) for value in (levels[rank // 2], levels[rank], level))
     beta = max(math.log2(now / half), 1e-3)

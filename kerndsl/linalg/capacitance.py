@@ -13,7 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kerndsl.linalg.lowrank import Bands, Block, Factor, in_bands, lower_gram, symmetric
+from kerndsl.linalg.lowrank import Bands, Block, Factor, SplitBlock, in_bands, lower_gram, symmetric
 from kerndsl.linalg.matrix import Matrix
 from kerndsl.linalg.tiles import fenced, matmul
 from kerndsl.numerics import pytree
@@ -33,7 +33,7 @@ class _Deflated:
 
     @staticmethod
     def of(block: Block) -> _Deflated:
-        if (whitener := block.whitener) is None:
+        if (whitener := block.whitener) is None or isinstance(block, SplitBlock):
             return _Deflated(block, None, None)
         count = min(_HEAD, len(whitener) // 3)
         tail = whitener.at[:, :count].set(jnp.eye(len(whitener), count))
@@ -44,7 +44,7 @@ class _Deflated:
     def bands(self, x: Array, weight: Array) -> Bands:
         block = self.block
         if self.head is None or block.order is None:
-            return block.raw_bands(x, weight)
+            return block.bands(x, weight)
         first = block.basis.reordered(block.order[: self.head.shape[1]])
         strongest = fenced(lambda basis, w, x: basis.values(x) * w, first, weight, x)
         return block.raw_bands(x, weight, [matmul(rows, strongest) for rows in in_bands(self.head)])
@@ -76,7 +76,7 @@ def accumulate(matrix: Matrix, factor: Factor, b: Array, tol: Any) -> tuple[Arra
 
     if all(block.whitener is None for block in factor.blocks):
         return summed(factor.blocks)
-    if matrix.rows.size * factor.rank**2 < _LARGE:
+    if matrix.rows.size * factor.rank**2 < _LARGE or all(isinstance(b, SplitBlock) for b in factor.blocks):
         overlap, projection, captured = summed(factor.blocks, _variances)
         return overlap, projection, captured * matrix.diagonal
 

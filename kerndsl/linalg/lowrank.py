@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,17 @@ class Basis(Protocol):
 
     def reordered(self, order: Array) -> Basis:
         """These of the functions, in this order. Only a basis with a metric is asked."""
+
+
+@runtime_checkable
+class SplitBasis(Basis, Protocol):
+    """A basis whose metric has equal diagonal `blocks` and nothing else, and whose values come all at once."""
+
+    @property
+    def blocks(self) -> int: ...
+
+    def magnitudes(self) -> Array:
+        """What each function's rounding error in the metric is relative to."""
 
 
 # Tall features are kept as a list of bands. Slicing one array would copy it for each product, and bands let
@@ -102,6 +114,8 @@ class Block:
     @staticmethod
     def of(basis: Basis) -> Block:
         metric = basis.metric()
+        if isinstance(basis, SplitBasis) and metric is not None:
+            return SplitBlock.whitening(basis, metric)
         return Block(basis, None, None) if metric is None else Block(basis, *whitener(metric))
 
     def ordered(self, basis: Basis | None = None) -> Basis:
@@ -135,6 +149,41 @@ class Block:
     def unwhiten(self, weights: Array) -> Array:
         """The transpose of `whiten`."""
         return weights if self.whitener is None else upper_times(self.whitener.T, weights)
+
+
+def _diagonal_blocks(matrix: Array, count: int) -> Array:
+    steps = jnp.arange(count)
+    return matrix.reshape(count, len(matrix) // count, count, -1)[steps, :, steps]
+
+
+@pytree
+class SplitBlock(Block):
+    """W is block-diagonal, and `stack` holds its blocks."""
+
+    stack: Array
+
+    @staticmethod
+    def whitening(basis: SplitBasis, metric: Array) -> SplitBlock:
+        count = basis.blocks
+        orders, stack = jax.vmap(whitener)(
+            _diagonal_blocks(metric, count), basis.magnitudes().reshape(count, -1)
+        )
+        order = orders + orders.shape[1] * jnp.arange(count)[:, None]
+        return SplitBlock(basis, order.ravel(), block_diagonal(stack), stack)
+
+    def bands(self, x: Array, weight: Array) -> Bands:
+        return in_bands(self.whiten(self.raw(x)) * weight)
+
+    def whiten(self, raw: Array) -> Array:
+        return matmul(self.stack, raw.reshape(*self.stack.shape[:2], raw.shape[1])).reshape(raw.shape)
+
+    def unwhiten(self, weights: Array) -> Array:
+        return dataclasses.replace(self, stack=self.stack.mT).whiten(weights)
+
+
+def block_diagonal(stack: Array) -> Array:
+    count, size, _ = stack.shape
+    return (stack[:, :, None] * jnp.eye(count)[:, None, :, None]).reshape(count * size, count * size)
 
 
 @pytree
@@ -237,8 +286,9 @@ def lowrank_matvec(basis: Basis, rows: Rows, v: Array) -> Array:
     raw = Factor((Block(basis, None, None),))
     weights = raw.project(rows, v)
     if (metric := basis.metric()) is not None:
-        order, root = whitener(lax.stop_gradient(metric))
-        root = root[:, jnp.argsort(order)]
+        block = Block.of(lax.stop_gradient(basis))
+        assert block.whitener is not None and block.order is not None
+        root = block.whitener[:, jnp.argsort(block.order)]
         weights = lax.custom_linear_solve(
             lambda z: matmul(metric, z), weights, lambda _, z: matmul(root.T, matmul(root, z)), symmetric=True
         )

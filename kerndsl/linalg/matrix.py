@@ -13,7 +13,10 @@ from kerndsl.numerics import pytree
 
 
 class Gram(Protocol):
-    """A symmetric function of two points. It is a pytree, differentiable in its leaves."""
+    """A symmetric function of two points. It is a pytree, differentiable in its leaves.
+
+    One that knows its rows may have a faster `times(v)` for v K.
+    """
 
     def tile(self, x: Array, y: Array) -> Array: ...
 
@@ -49,6 +52,8 @@ class Matrix:
         product = self.diagonal * v + sum(lowrank_matvec(basis, self.rows, v) for basis in self.bases)
         if (gram := self.gram) is None:
             return product
+        if own := getattr(gram, "times", None):
+            return product + own(v)
 
         def step(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[None, Array, Array]:
             tile = gram_tile(gram, left[0], right[0])

@@ -12,14 +12,15 @@ DEPENDENT = 4e-15
 _PANEL = 96
 
 
-def whitener(gram: Array) -> tuple[Array, Array]:
+def whitener(gram: Array, magnitudes: Array | None = None) -> tuple[Array, Array]:
     """An order of the rows, and a lower triangular W with W G Wᵀ = I in that order.
 
     Rows that depend on earlier ones come last and are 0 in W. Taking the largest residual first is what keeps
-    W accurate at condition numbers near 1/ε, where no jitter-free plain factorisation exists.
+    W accurate at condition numbers near 1/ε, where no jitter-free plain factorisation exists. `magnitudes` are
+    what each row's rounding error is relative to, where that is more than its variance.
     """
     size = len(gram)
-    variance = jnp.diagonal(gram)
+    variance = jnp.diagonal(gram) if magnitudes is None else magnitudes
     scale = jnp.where(variance > 0, lax.rsqrt(jnp.where(variance > 0, variance, 1)), 0)
     width = tile_size(size, _PANEL)
 
@@ -38,7 +39,7 @@ def whitener(gram: Array) -> tuple[Array, Array]:
         (columns, residual), chosen = lax.scan(pivot, (jnp.zeros((width, size)), residual), jnp.arange(width))
         return (schur - matmul(columns.T, columns), residual), (columns, *chosen)
 
-    start = (gram * scale[:, None] * scale, jnp.where(variance > 0, 1.0, 0.0))
+    start = (gram * scale[:, None] * scale, jnp.where(variance > 0, jnp.diagonal(gram) / variance, 0.0))
     columns, order, kept = lax.scan(panel, start, length=size // width)[1]
     order, kept = order.ravel(), kept.ravel()
     upper = columns.reshape(size, size)[:, order] + jnp.diag(jnp.where(kept, 0.0, 1.0))

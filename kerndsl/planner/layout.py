@@ -8,23 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from kerndsl.backends.base import Choice, Goal, Problem
-from kerndsl.backends.cost import FLOPS, entry_seconds
+from kerndsl.backends.cost import FLOPS, Cost, entry_seconds
 from kerndsl.codegen import Covariance
 from kerndsl.codegen.evaluate import Values
 from kerndsl.language import nodes as n
 from kerndsl.linalg.dense import DenseSolver
 from kerndsl.linalg.lowrank import row_tile
 from kerndsl.linalg.matrix import Matrix, Solver
+from kerndsl.linalg.tiles import Rows
 from kerndsl.linalg.woodbury import WoodburySolver
 
 # What it takes to search for an approximation and to check it, however small the problem.
 _SEARCH_SECONDS = 0.02
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    bytes: float
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,34 @@ class Layout:
         return sum(choice.width for choice in self.low)
 
     @property
+    def structured(self) -> Choice | None:
+        """The choice that brings its own solver."""
+        return next((choice for choice in self.full if choice.backend.solver), None)
+
+    @property
+    def names(self) -> set[str]:
+        """The backends as users know them: those that pins name, and those that do the work."""
+        pinned = {choice.group.pin.backend for choice in self.choices if choice.group.pin}
+        return pinned | {choice.backend.public_name() for choice in self.choices}
+
+    @property
+    def is_general(self) -> bool:
+        """Whether its factorisation has a logdet, and serves other queries than the one it was chosen for."""
+        return all(choice.backend.queries is None for choice in self.choices)
+
+    @property
+    def prediction_width(self) -> int:
+        """The numbers that the posterior variance at one new row takes."""
+        return self.width + len(self.problem.points) * (self.method is not WoodburySolver)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.full[0].backend.rows(self.full[0]) if self.full else self.problem.rows
+
+    @property
     def method(self) -> type[Solver]:
+        if (own := self.structured) and own.backend.solver:
+            return own.backend.solver
         stream = self.streams and not self.full and self.width < len(self.problem.points)
         return WoodburySolver if stream else DenseSolver
 
@@ -72,7 +94,8 @@ class Layout:
 
     def matrix(self, values: Values, diagonal: np.ndarray) -> Matrix:
         bases = tuple(choice.lower(values) for choice in self.low)
-        return Matrix(self.problem.rows, diagonal, self.gram(values), bases)  # type: ignore[arg-type]
+        gram = own.lower(values) if (own := self.structured) else self.gram(values)
+        return Matrix(self.rows, diagonal, gram, bases)  # type: ignore[arg-type]
 
     def share(self, choice: Choice) -> float:
         """The seconds that go to evaluating this choice's kernel."""
@@ -83,12 +106,19 @@ class Layout:
     @cached_property
     def cost(self) -> Cost:
         rows, columns, rank = self.problem.rows.size, self.problem.points.shape[1], self.width
-        pairwise = bool(self.full) or (self.goal.work == "inverse" and self.method is DenseSolver)
+        own = choice.backend.cost(choice, self.goal, rank) if (choice := self.structured) else None
+        pairwise = not own and (
+            bool(self.full) or (self.goal.work == "inverse" and self.method is DenseSolver)
+        )
         whitened = sum(choice.width for choice in self.low if choice.backend.accuracy == "bound")
         # The side of the largest small matrix: the Gram matrix of all the features, where one is formed.
         gram = not pairwise and (self.goal.work == "inverse" or self.goal.query in ("eigh", "hsic"))
         small = min(rank, rows) if gram else whitened
         flops = 2.5 * rows * small * (rank if gram else small) + 4 * small**3
+        # Whitening takes 1.5 of those 2.5 products, and most of the rest, unless it goes block by block.
+        flops -= sum(
+            (1.5 * rows + 2 * c.width) * c.width**2 * max(0, 1 - 2 / c.backend.blocks) for c in self.low
+        )
         # The data, a few vectors, the small matrices, and the tiles in flight.
         numbers = rows * (2 * columns + 8) + 10 * small**2 + 4 * rank * min(rows, row_tile(rank))
         match self.goal.work:
@@ -103,7 +133,6 @@ class Layout:
                 numbers += rows**2 + rows * rank
         if self.goal.query == "factor":
             numbers += rows * rank
-        return Cost(
-            flops / FLOPS + sum(map(self.share, self.choices)) + _SEARCH_SECONDS * bool(self.watched),
-            8 * numbers,
-        )
+        seconds = flops / FLOPS + sum(map(self.share, self.low if own else self.choices))
+        own = own or Cost(0, 0)
+        return Cost(seconds + own.seconds + _SEARCH_SECONDS * bool(self.watched), 8 * numbers + own.bytes)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kerndsl.backends import BACKENDS
-from kerndsl.backends.base import Choice, Group
+from kerndsl.backends.base import Backend, Choice
 from kerndsl.backends.cost import AFFORDABLE
 from kerndsl.catalog import POSITIVE
 from kerndsl.codegen.frame import fill
@@ -24,6 +24,7 @@ from kerndsl.planner.terms import Terms
 
 Setting = dict[str, Any]
 _EXACT = [name for name, backend in BACKENDS.items() if backend.accuracy == "exact"]
+_WHOLE = [name for name in _EXACT if BACKENDS[name].claim is Backend.claim]
 _BOUNDED = [name for name, backend in BACKENDS.items() if backend.accuracy != "estimate"]
 _INTERIOR_SETTINGS = 8
 _MOST_ROUNDS = 8
@@ -49,10 +50,14 @@ def holding_layout(plan: Plan, query: str, ranges: Mapping[str, Any] | None) -> 
     planner = dataclasses.replace(
         planner, terms=terms, seconds=seconds, backend=planner.backend if chosen else "auto"
     )
+    goal = dataclasses.replace(plan.goal(query), noise_varies=bool(plan.noise.ndim))
     try:
-        return planner.choose(plan.goal(query), Attempts(), None if chosen else _EXACT).layout
+        layout = planner.choose(goal, Attempts(), _EXACT).layout
+        if layout.watched:  # an exact backend has left some terms to an approximation
+            layout = dataclasses.replace(planner, backend="auto").choose(goal, Attempts(), _WHOLE).layout
+        return layout
     except PlanError as error:
-        if chosen or error.span:
+        if (chosen and planner.backend in _WHOLE) or not terms.free or error.span:
             raise
         example = ", ".join(f'"{key}": (low, high)' for key in list(plan.params)[-3:])
         raise PlanError(
@@ -87,7 +92,8 @@ def _for_box(plan: Plan, query: str, box: dict[str, np.ndarray]) -> Layout:
         for _ in range(_INTERIOR_SETTINGS)
     ]
     setting = plan.params | {key: np.clip(plan.params[key], *ends) for key, ends in box.items()}
-    layout = _sized_at(plan, query, setting)
+    noise_varies = "noise" in box and bool(plan.noise.ndim)
+    layout = _sized_at(plan, query, setting, noise_varies)
     for round_ in range(_MOST_ROUNDS):
         if not layout.watched:
             return layout
@@ -96,7 +102,7 @@ def _for_box(plan: Plan, query: str, box: dict[str, np.ndarray]) -> Layout:
         setting = max([_worst_corner(setting, box, scout), *(setting | other for other in inside)], key=scout)
         if _excess(plan, query, frozen, np.arange(len(plan.points)))(setting) <= 1:
             return layout
-        needed = _sized_at(plan, query, setting)
+        needed = _sized_at(plan, query, setting, noise_varies)
         layout = _joined(layout, needed) if round_ else needed
         if layout.cost.bytes > plan.runner.planner.memory:
             break
@@ -109,10 +115,10 @@ def _between(low: np.ndarray, high: np.ndarray, share: np.ndarray) -> np.ndarray
     return low * (high / low) ** share if np.all(low > 0) else low + share * (high - low)
 
 
-def _sized_at(plan: Plan, query: str, setting: Setting) -> Layout:
+def _sized_at(plan: Plan, query: str, setting: Setting, noise_varies: bool) -> Layout:
     """The vectors to come are not known, so aim low enough for any, if that can be had."""
     there = plan.with_params(setting)
-    planner, goal = there.runner.planner, there.goal(query)
+    planner, goal = there.runner.planner, dataclasses.replace(there.goal(query), noise_varies=noise_varies)
     if planner.backend == "rff" or any(
         g.pin and g.pin.backend == "rff" and not g.sized for g in planner.terms.pinned
     ):
@@ -165,11 +171,11 @@ def _worst_corner(
 def _joined(old: Layout, new: Layout) -> Layout:
     """The new layout, with the old one's landmarks as well."""
 
-    def terms(group: Group) -> list[int]:
-        return [term.index for term in group.terms]
+    def task(choice: Choice) -> list[Any]:
+        return [choice.backend.family, *(term.index for term in choice.group.terms)]
 
     def join(choice: Choice) -> Choice:
-        earlier = [c.frozen["landmarks"] for c in old.watched if terms(c.group) == terms(choice.group)]
+        earlier = [c.frozen["landmarks"] for c in old.watched if task(c) == task(choice)]
         if choice not in new.watched or not earlier:
             return choice
         return choice.backend.at(np.unique(np.vstack([choice.frozen["landmarks"], *earlier]), axis=0))  # type: ignore[attr-defined]

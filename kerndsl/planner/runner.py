@@ -96,7 +96,7 @@ class Runner:
     def invert(self, query: str, b: np.ndarray, targets: int | None = None) -> tuple[System, Regression]:
         """Solve for the columns of b. Those past `targets` are a design, to regress the others on."""
         goal, b, attempts = self.inverse_goal(query), self.laid_out(b), Attempts()
-        targets, system = len(b) if targets is None else targets, self._system
+        targets, system = len(b) if targets is None else targets, self._shared(query)
         while True:
             if system is None:
                 self._system = None  # frees the old factor before the new one is made
@@ -104,7 +104,8 @@ class Runner:
                 system, regression = System.factorize(decision, self.diagonal, b, targets, self.tol)
             else:
                 regression = system.solve(b, targets, self.tol)
-            if not (math.isfinite(system.solver.logdet) and np.isfinite(regression.solution.x).all()):
+            singular = system.decision.layout.is_general and not math.isfinite(system.solver.logdet)
+            if singular or not np.isfinite(regression.solution.x).all():
                 self._explain_failure(system, attempts)
             elif self._passes(errors := system.errors(query, regression, self.tol), attempts, system.missing):
                 break
@@ -114,12 +115,24 @@ class Runner:
         self.reports[query] = Report(goal, system.decision, errors, measure_sized, probed=len(b) > 0)
         return system, regression
 
+    def _shared(self, query: str) -> System | None:
+        """The factorisation at hand, if it serves the query."""
+        layout = self._system and self._system.decision.layout
+        return self._system if layout and (layout.is_general or layout.goal.query == query) else None
+
     def _explain_failure(self, system: System, attempts: Attempts) -> None:
         """Raise the cause of a result that is not finite, unless a factorisation in full may do better."""
         finite(self.variances)
         layout = system.decision.layout
         if layout.method is WoodburySolver:
             attempts.streams = False
+            return
+        if own := layout.structured:
+            stalled = math.isfinite(system.solver.logdet) or not layout.is_general
+            reason = (
+                "its solve does not converge" if stalled else "its part of K + noise is singular in float64"
+            )
+            attempts.failures[own.backend.name] = f"{reason}; more noise would help"
             return
         if math.isfinite(system.solver.logdet):
             raise DataError("the solution overflows float64", "Rescale the targets or the kernel.")
@@ -150,7 +163,9 @@ class Runner:
         """How a query of A⁻¹ was answered, or would be. Only an approximation has to be computed to say."""
         if query not in self.reports or b is not None:
             goal = self.inverse_goal(query)
-            decision = self._system.decision if self._system else self.planner.choose(goal, Attempts())
+            decision = (
+                shared.decision if (shared := self._shared(query)) else self.planner.choose(goal, Attempts())
+            )
             if decision.layout.method is not WoodburySolver and not decision.layout.approximate:
                 return Report(goal, decision, {})
             self.invert(query, np.zeros((self.count, 0)) if b is None else b, targets)

@@ -7,10 +7,13 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from kerndsl.backends import BACKENDS
-from kerndsl.backends.base import Backend, Choice, Goal, Group, Miss, Problem, Refusal, Request
+from kerndsl.backends import BACKENDS, PUBLIC_NAMES
+from kerndsl.backends.base import Backend, Choice, Goal, Group, Miss, Problem, Refusal, Request, Term
+from kerndsl.backends.exact import Exact
 from kerndsl.backends.features import Features, count_features
+from kerndsl.backends.nystrom import Nystrom
 from kerndsl.errors import PlanError
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.terms import Terms
@@ -27,12 +30,20 @@ class Attempts:
 
     misses: dict[Backend, Miss] = field(default_factory=dict)
     streams: bool = True
+    # Why a backend with its own solver gave no answer, by name.
+    failures: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Decision:
     layout: Layout
     runners_up: Mapping[str, str]
+
+
+def _is_enough(best: Layout, rival: type[Backend]) -> bool:
+    if own := best.structured:
+        return own.backend.suffices(best.cost.seconds, rival)
+    return bool(best.low) and rival.accuracy != "exact" and not (rival.competes and best.watched)
 
 
 @dataclass
@@ -45,22 +56,25 @@ class Planner:
     tol: float
     memory: float
     seconds: float = math.inf
-    _backends: dict[tuple[str, int, int], Backend] = field(default_factory=dict)
+    _backends: dict[tuple[Any, ...], Backend] = field(default_factory=dict)
     _sized: dict[Backend, Choice] = field(default_factory=dict)
+    _claims: dict[tuple[Any, ...], tuple[Term, ...]] = field(default_factory=dict)
 
     def choose(self, goal: Goal, attempts: Attempts, only: Sequence[str] | None = None) -> Decision:
         """Try each backend on the free terms, beside the pinned ones. `only` limits which are tried."""
-        names = (only or list(BACKENDS)) if self.backend == "auto" else [self.backend]
         best: Layout | None = None
         losers: dict[str, Layout | Refusal] = {}
         winner = ""
-        for name in names if self.terms.free else names[:1]:
+        for name in self._candidates(goal, only):
             try:
-                if best and best.low and BACKENDS[name].accuracy != "exact":
+                if name in attempts.failures:
+                    raise Refusal(attempts.failures[name])
+                if best and _is_enough(best, BACKENDS[name]):
                     raise Refusal(f"not tried, since {winner} is enough")
                 layout = self._layout(name, goal, attempts, best.cost.seconds if best else self.seconds)
             except Refusal as refusal:
-                losers[name] = refusal
+                # Its traceback would keep the plan and its data alive until the next garbage collection.
+                losers[name] = refusal.with_traceback(None)
                 continue
             if best and best.cost.seconds <= layout.cost.seconds:
                 losers[name] = layout
@@ -76,18 +90,58 @@ class Planner:
         }
         return Decision(best, reasons)
 
+    def _candidates(self, goal: Goal, only: Sequence[str] | None) -> list[str]:
+        if not self.terms.free:
+            return [Exact.name]  # any will do, with nothing to take
+        names = [
+            name
+            for name, kind in BACKENDS.items()
+            if self.backend in ("auto", kind.public_name())
+            and goal.query in (kind.queries or [goal.query])
+            and self._claimed(kind)
+        ]
+        if not names:
+            raise PlanError(
+                f"the {self.backend} backend can take no term of this kernel", 'Use backend="auto".'
+            )
+        allowed = [name for name in names if only is None or name in only]
+        return allowed if allowed or self.backend == "auto" else names
+
+    def _claimed(self, kind: type[Backend]) -> tuple[Term, ...]:
+        key = (kind.claim, *(term.index for term in self.terms.free))
+        if key not in self._claims:
+            self._claims[key] = kind.claim(self.terms.free, self.problem)
+        return self._claims[key]
+
     def _backend(self, name: str, group: Group) -> Backend:
         if name not in BACKENDS:
             span = group.pin.span if group.pin else None
-            raise PlanError(f"there is no {name} backend", f"The backends are {', '.join(BACKENDS)}.", span)
-        key = (name, group.terms[0].index, len(group.terms))
-        return self._backends.get(key) or self._backends.setdefault(key, BACKENDS[name](group, self.problem))
+            raise PlanError(
+                f"there is no {name} backend", f"The backends are {', '.join(PUBLIC_NAMES)}.", span
+            )
+        key = (name, bool(group.pin), *(term.index for term in group.terms))
+        if key not in self._backends:
+            better = (kind for kind in BACKENDS.values() if group.pin and kind.takes_pin(group, self.problem))
+            self._backends[key] = next(better, BACKENDS[name])(group, self.problem)
+        return self._backends[key]
 
     def _assign(self, name: str) -> list[Backend]:
         """The backends for the pinned groups, and for the free terms if `name` is to take them."""
         free, kind = self.terms.free, BACKENDS[name]
         backends = [self._backend(group.pin.backend, group) for group in self.terms.pinned if group.pin]
-        if not kind.full_rank and (self.backend == "auto" or kind.accuracy != "bound"):
+        if len(claimed := self._claimed(kind)) < len(free):
+            taken = {term.index for term in claimed}
+            rest = [term for term in free if term.index not in taken]
+            exact = {term.index: count_features(term.node, self.problem) <= _FEW_FEATURES for term in rest}
+            for other in (Features, Nystrom):
+                if terms := tuple(term for term in rest if exact[term.index] == (other is Features)):
+                    backends.append(self._backend(other.name, Group(terms)))
+            return [*backends, self._backend(name, Group(claimed))]
+        if (
+            kind.claim is Backend.claim
+            and not kind.full_rank
+            and (self.backend == "auto" or kind.accuracy != "bound")
+        ):
             few = math.inf if kind is Features else _FEW_FEATURES
             finite = tuple(term for term in free if count_features(term.node, self.problem) <= few)
             if self.backend == name and kind is not Features and len(finite) == len(free):
@@ -101,6 +155,8 @@ class Planner:
 
     def _layout(self, name: str, goal: Goal, attempts: Attempts, ceiling: float) -> Layout:
         backends = self._assign(name)
+        if any(b.solver for b in backends) and sum(b.full_rank for b in backends) > 1:
+            raise Refusal("another term is pinned in full")
         approximate = [b for b in backends if b.accuracy != "exact" and not b.group.sized]
         noiseless = goal.work == "inverse" and math.isinf(goal.weights.max())
         if approximate and noiseless:
@@ -112,7 +168,7 @@ class Planner:
             widest = self._widest(layout, backend, ceiling) if backend in approximate else 2**62
             if widest < 1:
                 raise Refusal("no faster at this size" if ceiling < self.seconds else "has no room")
-            asked = bool(backend.group.pin) or self.backend == name
+            asked = bool(backend.group.pin) or self.backend == BACKENDS[name].public_name()
             request = Request(goal, level, widest, patience, asked, attempts.misses.get(backend))
             layout = dataclasses.replace(layout, choices=(*layout.choices, self._propose(backend, request)))
         if layout.cost.bytes > self.memory:
@@ -134,7 +190,7 @@ class Planner:
             if not group.pin:
                 raise
             # A pin that cannot serve fails alike whatever takes the other terms.
-            cause = f"the pin {backend.name}(...) cannot answer {request.goal.query}: {refusal.reason}"
+            cause = f"the pin {group.pin.backend}(...) cannot answer {request.goal.query}: {refusal.reason}"
             raise PlanError(cause, self._remedy([refusal], "Remove the pin"), group.pin.span) from None
 
     def _widest(self, layout: Layout, backend: Backend, ceiling: float) -> int:

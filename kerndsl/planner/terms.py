@@ -25,6 +25,17 @@ class Terms:
     def all(self) -> list[Term]:
         return [*self.free, *self.white, *(term for group in self.pinned for term in group.terms)]
 
+    @property
+    def with_white(self) -> tuple[n.Node, ...]:
+        """The terms that add to the diagonal."""
+        nodes = [term.node for term in (*self.free, *self.white)] + [group.node for group in self.pinned]
+        return tuple(filter(_has_white, nodes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_white(node: n.Node) -> bool:
+    return any(isinstance(part, n.Base) and part.entry.reads == "rows" for part in n.walk(node))
+
 
 def is_white(node: n.Node) -> bool:
     """Whether the kernel is 0 between any two different rows, so that it only adds to the diagonal."""
