@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,18 +14,20 @@ from jax import Array, lax
 from kerndsl.backends import BACKENDS
 from kerndsl.backends.base import Choice, Group
 from kerndsl.backends.cost import AFFORDABLE
+from kerndsl.codegen import Covariance
 from kerndsl.linalg import gaussian
 from kerndsl.linalg.gaussian import Regression
 from kerndsl.linalg.matrix import Solver
-from kerndsl.linalg.tiles import matmul
+from kerndsl.linalg.tiles import Rows, fenced, matmul, put_tile, take_tile, tile_size
 from kerndsl.numerics import compiled, float64
 from kerndsl.planner.frozen import Frozen
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.plan import Plan
 from kerndsl.planner.system import errors_of
 
-__all__ = ["AFFORDABLE", "Evaluation", "Expansion", "Objective", "can_afford"]
+__all__ = ["AFFORDABLE", "Evaluation", "Expansion", "Objective", "can_afford", "row_slopes"]
 
+_TILE = 384
 _CURVATURE_TOL = 1e-4  # of the solves behind the information, which only shapes a step
 
 
@@ -39,8 +42,8 @@ class Evaluation(NamedTuple):
 class Expansion(NamedTuple):
     """The log likelihood to second order, in a vector of coordinates.
 
-    With r the residuals and α = A⁻¹r, `information` is ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α): the average of the observed and
-    the expected information, less terms of mean 0. `quadratic` is rᵀα, and `pull` its part of the gradient.
+    With r the residuals and α = A⁻¹r, `information` is ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α): the average of the observed
+    and the expected information, less terms of mean 0. `quadratic` is rᵀα, and `pull` its part of the gradient.
     """
 
     value: float
@@ -73,12 +76,51 @@ def _moved(frozen: Frozen, flat: Array, held: list[Array]) -> Any:
     return frozen.at([*values, *(held or [noise[0]])])
 
 
+def row_slopes(kernel: Covariance, x: Array, y: Array, weights: Array) -> Array:
+    """Σⱼ weightsᵢⱼ ∂k(xᵢ, yⱼ) for each of the kernel's values, as (values, rows).
+
+    A reverse pass for each row gives them all at once, where forward passes would evaluate k once a value.
+    """
+
+    def product(kernel: Covariance, point: Array, row: Array) -> Array:
+        return jnp.sum(kernel.tile(point[:, None], y) * row)
+
+    weights = jnp.broadcast_to(weights, (x.shape[1], y.shape[1]))
+    return jax.vmap(jax.grad(product), (None, 1, 0), 1)(kernel, x, weights).theta
+
+
+def _gram_slopes(gram: Covariance, rows: Rows, alpha: Array) -> Array:
+    """α ∂K, as (values, targets, rows)."""
+    size = tile_size(rows.size, _TILE)
+    count = rows.size // size
+
+    def of_target(weights: Array) -> Array:
+        def step(pair: Array, total: Array) -> Array:
+            i, j = pair // count, pair % count
+            tile = fenced(
+                row_slopes, gram, take_tile(rows.x, i, size), *take_tile((rows.x, weights), j, size)
+            )
+            return put_tile(total, take_tile(total, i, size) + tile, i)
+
+        return lax.fori_loop(0, count**2, step, jnp.zeros((len(gram.theta), rows.size)))
+
+    return lax.map(of_target, alpha).swapaxes(0, 1) * rows.mask
+
+
 def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Array, ...]:
     frozen, flat, held, slopes = context
-    alpha = regression.residuals.x
+    alpha, gram = regression.residuals.x, solver.matrix.gram
+    dense = _gram_slopes(gram, solver.matrix.rows, alpha) if isinstance(gram, Covariance) else None
+
+    def product(at: Array) -> Array:
+        """α A, or something with the same slope."""
+        matrix = _moved(frozen, at, held)[0]
+        if dense is None:
+            return matrix.matvec(alpha)
+        return replace(matrix, gram=None).matvec(alpha) + jnp.tensordot(matrix.gram.theta, dense, 1)
 
     def change(tangent: Array) -> Array:
-        return jax.jvp(lambda at: _moved(frozen, at, held)[0].matvec(alpha), (flat,), (tangent,))[1]
+        return jax.jvp(product, (flat,), (tangent,))[1]
 
     changes = lax.map(change, jnp.diag(slopes))
     rows = changes.reshape(-1, alpha.shape[1])

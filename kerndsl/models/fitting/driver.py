@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,17 @@ from kerndsl.models.fitting import affordable
 from kerndsl.models.fitting.ascent import Point, Summit, Surface, ascend
 from kerndsl.models.fitting.scales import with_scales
 from kerndsl.models.fitting.starts import Starts
-from kerndsl.models.fitting.surfaces import BLOCK_ROWS, Blocks, Progress, Tally, Whole, draw_blocks, placed
+from kerndsl.models.fitting.surfaces import (
+    BLOCK_ROWS,
+    Blocks,
+    Progress,
+    Tally,
+    Whole,
+    draw_blocks,
+    is_small,
+    placed,
+    whole_surface,
+)
 from kerndsl.models.fitting.survey import Survey
 from kerndsl.models.fitting.task import Task
 from kerndsl.planner import Plan
@@ -23,7 +34,8 @@ from kerndsl.planner.plan import whole_number
 # Gains in log likelihood below which a climb ends: while starts compete, and at last.
 _ROUGH, _FINE = 0.05, 1e-3
 _ROUGH_STEPS, _FINE_STEPS, _APPROXIMATE_STEPS = 40, 200, 8
-_DIRECT_ROWS = 2600  # one climb of this many rows takes as long as compiling and climbing the blocks first
+_DIRECT_ROWS = 2000  # up to here, the blocks would save too few steps on all the rows to pay for themselves
+_AHEAD_ROWS = 1500  # up to here, the final plan is all but sure to be exact
 _RESTART_ROWS = 640  # one more climb of this many rows is a small part of any fit's time
 _MOST_RESTARTS = 5
 _RESCUES = 12
@@ -78,10 +90,22 @@ def fit(
         plan, notes = affordable.affordable_plan(given, kernel, given.noise)
         return Fit(kernel, given.noise, plan, 0, True, (), tuple(notes))
 
-    summit, refinement = _climb(starts, task, tally, restarts)
+    with ThreadPoolExecutor(1) as pool:
+        if len(points) <= _AHEAD_ROWS and is_small(kernel, task):
+            pool.submit(_compile_ahead, task, *placed(kernel, space, starts[0], task.noise))
+        summit, refinement = _climb(starts, task, tally, restarts)
     z, plan, notes = _planned(starts, given, summit.point.z, refinement)
     kernel, noise = placed(kernel, space, z, given.noise)
     return Fit(kernel, noise, plan, tally.evaluations, summit.converged, space.at_bounds(z), tuple(notes))
+
+
+def _compile_ahead(task: Task, kernel: Kernel, noise: Any) -> None:
+    """Run a plan like the final one during the climb, since compiling it takes as long as all the steps.
+
+    Nobody reads the result: the final plan raises any error again.
+    """
+    plan = task.plan(kernel, noise)
+    affordable.answering(task, plan).log_likelihood(task.y, task.design)
 
 
 def _planned(
@@ -120,14 +144,15 @@ def _climb(
     seconds = affordable.time_limit(task, kernel)
     # On many rows, a gain that the tolerance could hide is not worth an evaluation.
     tolerance = max(_FINE, _FINE * (rows / 2000) ** 2) if rows < 20_000 else max(0.1, 1e-6 * rows)
-    direct = rows * climbs ** (1 / 3) <= _DIRECT_ROWS or rows <= 2 * BLOCK_ROWS
+    direct = rows <= 2 * BLOCK_ROWS or (climbs == 1 and rows <= _DIRECT_ROWS and is_small(kernel, task))
     z = starts[0]
     if not direct:
-        count = int(np.clip(rows // (2 * BLOCK_ROWS), 3, 12))
-        blocks = list(draw_blocks(starts.survey.clouds, rows, count, np.random.default_rng(task.seed)))
-        z = _explore(Blocks(kernel, task, space, tally, blocks), starts, climbs, restarts is not None).z
+        count = int(np.clip(rows // (2 * BLOCK_ROWS), 2, 12))
+        blocks = draw_blocks(starts.survey.clouds, rows, count, np.random.default_rng(task.seed))
+        parts = [replace(task, design=None).rows(block) for block in blocks]
+        z = _explore(Blocks(kernel, parts, space, tally), starts, climbs, restarts is not None).z
     try:
-        whole = Whole(kernel, task, space, tally, seconds, z)
+        whole = whole_surface(kernel, task, space, tally, seconds, z)
         if direct:
             point = _explore(whole, starts, climbs, restarts is not None)
         else:

@@ -5,26 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kerndsl.errors import PlanError
 from kerndsl.kernel import Kernel
-from kerndsl.language import Expression
-from kerndsl.language import nodes as n
-from kerndsl.models.fitting.ascent import Point, rescaled
+from kerndsl.models.fitting.ascent import Point, Surface, rescaled
+from kerndsl.models.fitting.small import TILE, SmallObjective
 from kerndsl.models.fitting.space import Space
 from kerndsl.models.fitting.survey import Cloud
 from kerndsl.models.fitting.task import Task
 from kerndsl.planner import Objective
 from kerndsl.planner.objective import Expansion
+from kerndsl.planner.terms import split
+from kerndsl.planner.units import parse_memory
 
 Progress = Callable[[str, int, float], Any]
 
-BLOCK_ROWS = 512
-_EXACT_ROWS = 3000  # up to here, compiling an approximation takes longer than all the exact steps
+BLOCK_ROWS = 3 * TILE
+_SMALL_ROWS = 3000
 _COSTLY = 0.5  # modelled seconds an evaluation, from which a cheaper layout is worth looking for
 
 
@@ -81,47 +81,47 @@ class Whole:
 
     def _plan(self, z: np.ndarray) -> None:
         kernel, noise = placed(self.kernel, self.space, z, self.task.noise)
-        task, small = self.task, self.task.backend == "auto" and len(self.task.points) <= _EXACT_ROWS
-        try:
-            plan = (replace(task, backend="exact") if small else task).plan(kernel, noise, self.seconds)
-            self.objective = Objective(plan, task.y, task.design)
-        except PlanError:
-            if not small:
-                raise
-            self.objective = Objective(plan := task.plan(kernel, noise, self.seconds), task.y, task.design)
+        plan = self.task.plan(kernel, noise, self.seconds)
+        self.objective = Objective(plan, self.task.y, self.task.design)
         self._planned_at, self._tol = z, plan.tol
         self._allowed: float | None = None
 
 
 class Blocks:
-    """The sum of the exact likelihoods of some blocks of rows.
+    """The sum of the exact likelihoods of some blocks of rows; of small data, one block holds them all.
 
-    Each block is a marginal of the model, so the sum peaks about where the whole does. All have one
-    size, and so share one compilation.
+    Each block is a marginal of the model, so the sum peaks about where the whole does.
     """
 
-    def __init__(
-        self, kernel: Kernel, task: Task, space: Space, tally: Tally, blocks: Sequence[np.ndarray]
-    ) -> None:
+    def __init__(self, kernel: Kernel, parts: Sequence[Task], space: Space, tally: Tally) -> None:
         self.space, self.tally = space, tally
-        start, noise = placed(kernel, space, np.zeros(len(space.low)), task.noise)
-        bare = Kernel(Expression(_without_pins(start.source.tree), start.source.parameters), start.schema)
-        exact = replace(task, noise=noise, design=None, backend="exact", memory=None)
-        parts = [exact.rows(block) for block in blocks]
-        self._objectives = [Objective(part.plan(bare, part.noise), part.y) for part in parts]
+        self._objectives = [SmallObjective(kernel, part) for part in parts]
         self._count = sum(part.y.size for part in parts)
 
     def at(self, z: np.ndarray) -> Point:
         parts = [objective.expand(*self.space.values(z)) for objective in self._objectives]
         total = Expansion._make(map(sum, zip(*parts, strict=True)))
-        return self.tally.count("blocks of rows", rescaled(Point(z, total), self.space, self._count))
+        stage = "blocks of rows" if len(parts) > 1 else "all rows"
+        return self.tally.count(stage, rescaled(Point(z, total), self.space, self._count))
 
     def settle(self, point: Point) -> Point:
         return point
 
 
-def _without_pins(syntax: Any) -> Any:
-    return _without_pins(syntax.inner) if isinstance(syntax, n.Pin) else n.map_children(syntax, _without_pins)
+def whole_surface(
+    kernel: Kernel, task: Task, space: Space, tally: Tally, seconds: float, z: np.ndarray
+) -> Surface:
+    """The likelihood of all the rows, starting near z."""
+    if is_small(kernel, task):
+        return Blocks(kernel, [task], space, tally)
+    return Whole(kernel, task, space, tally, seconds, z)
+
+
+def is_small(kernel: Kernel, task: Task) -> bool:
+    """Whether exact steps take less time than compiling a plan would, and the user has asked for no other."""
+    rows = len(task.points)
+    fits = rows <= _SMALL_ROWS and 16 * rows**2 <= parse_memory(task.memory)
+    return fits and task.backend in ("auto", "exact") and not any(g.sized for g in split(kernel.tree).pinned)
 
 
 def draw_blocks(
