@@ -137,7 +137,7 @@ def explain(
         console.say_json(result)
     else:
         fitting.show_data(training, held)
-        console.section("Plan", result["plan"])
+        fitting.show_plan(result["plan"])
 
 
 @command()

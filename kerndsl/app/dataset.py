@@ -94,7 +94,9 @@ def read_training(kernel: Kernel, data: Data) -> Dataset:
         cells = Cells(kept, index, data, Precedent())
         kind: Kind = stated.get(index) or ("text" if position in labels else kind_of(cells))
         if kind == "text" and position in numeric:
-            remedy = f"Give labels to Categorical()[{name}], and select the other columns for other kernels."
+            remedy = (
+                "Write numbers bare, without units. Labels go to Categorical()[...], and to no other kernel."
+            )
             raise kept.error(index, int(cells.present.argmax()), "is not a number or a date", remedy)
         columns[name] = read_column(cells, kind)
     dataset = Dataset(kept, pd.DataFrame(columns), data.target, y, without_target)

@@ -42,7 +42,7 @@ class Fit:
         }
 
     def show(self) -> None:
-        console.section("Plan", self.model.plan_.explain(self.spec.model.query))
+        show_plan(self.model.plan_.explain(self.spec.model.query))
         console.section("Fitted kernel", console.code(f"{self.model.kernel_:.4}"))
         figures, rows = self.spec.model.figures(self.model), []
         if (likelihood := figures["log_likelihood"]) is not None:
@@ -52,6 +52,14 @@ class Fit:
         console.section("Fit", console.aligned([*rows, ("time", f"{self.seconds:.1f} s")]))
         if self.held and self.scores:
             show_scores(f"Held out: {console.counted(len(self.held.X), 'row')}", self.scores)
+
+
+def show_plan(plan: str) -> None:
+    """With the backends that lost one a line, so that a terminal need not wrap them."""
+    chosen, heading, lost = plan.partition("\nnot chosen: ")
+    lost, newline, note = lost.partition("\n")
+    reasons = heading + lost.replace(" · ", "\n" + " " * (len(heading) - 1))
+    console.section("Plan", console.styled(chosen) + console.styled(reasons, "dim") + newline + note)
 
 
 def show_scores(title: str, scores: Mapping[str, float]) -> None:

@@ -30,7 +30,7 @@ class Holdout:
         return Holdout(match[1], float(match[2] or match[3]), bool(match[3]))
 
     def rows(self, X: pd.DataFrame) -> np.ndarray:
-        """A mask of the held rows. If an input is a date, the last are the latest in any order of the file."""
+        """A mask of the held rows. If an input is a date, the last are the latest in any order of rows."""
         count = round(self.size * len(X) / 100 if self.is_percent else self.size)
         if not 0 < count < len(X):
             cause = f"the holdout takes {count:,} of the {len(X):,} rows"

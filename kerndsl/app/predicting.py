@@ -42,7 +42,10 @@ def predict(model: Any, dataset: Dataset, components: bool, keep: Sequence[str])
     names = family.components(model) if components else ()
     if components and not names:
         raise DataError(f"a {family.estimator} has no components", "Leave out --components.")
-    carried = {name: dataset.sheet.columns[dataset.sheet.find(name)].to_pandas() for name in keep}
+    carried = {
+        name: dataset.sheet.columns[dataset.sheet.find(name)].to_pandas(integer_object_nulls=True)
+        for name in keep
+    }
     complete, batches = X.dropna(), []
     with console.progress("Predicting", len(complete)) as advance:
         for start in range(0, len(complete), _BATCH_ROWS):

@@ -31,10 +31,10 @@ def coloured(line: str) -> Iterator[tuple[str, str]]:
             yield _COLOURS.get("number" if token[0] in CONSTANTS else token.lastgroup or "", ""), token[0]
 
 
-def continues(text: str) -> bool:
-    """Whether a statement goes on: a bracket is open, or it ends in an operator."""
+def unfinished(text: str) -> str:
+    """What makes a statement go on: its open brackets and its last operator. Empty if it is whole."""
     if text.lstrip().startswith(":") and not text.lstrip().startswith(_TAKE_KERNELS):
-        return False
+        return ""
     tokens = [t[0] for t in _TOKEN.finditer(text) if t.lastgroup != "comment" and t[0].strip()]
     depth = sum((token in ("(", "[")) - (token in (")", "]")) for token in tokens)
-    return depth > 0 or (bool(tokens) and tokens[-1] in ("+", "-", "*", "/", "^", "="))
+    return "(" * depth + "".join(token for token in tokens[-1:] if token in "+-*/^=")

@@ -72,6 +72,7 @@ SAME = {
     "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "column order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
     "typography": CLEAN.replace("-2.25", "−２.25").replace("ë", "e\u0308"),
+    "padding": CLEAN.replace("NA", "NA\0\0"),
     "missing marker": CLEAN.replace("007,\n", "007,n/a\n"),
     **{
         p: dated(p)
@@ -136,6 +137,11 @@ def test_a_damaged_file(name):
         read(gzip.compress(CLEAN.encode())[:-12], name=name)
 
 
+def test_a_header_that_numpy_wrote_as_a_comment():
+    np.savetxt("table.csv", [[1, 2], [3, 4]], delimiter=",", header="east,load")
+    assert sheet.read_sheet("table.csv").names == ("east", "load")
+
+
 def test_a_file_past_the_limit(monkeypatch):
     monkeypatch.setattr(sheet, "MAX_CHARACTERS", 100)
     with pytest.raises(kd.DataError, match="too large"):
@@ -147,6 +153,11 @@ def test_an_ambiguous_number_is_settled_by_the_file_or_by_a_key():
         column("987", "1.234")
     assert column("987", "1.234", decimal=",") == [987, 1234]
     assert column("987", "1.234", decimal=".") == column("987", "1.234", separator=",") == [987, 1.234]
+    with pytest.raises(kd.DataError, match="'1,5' does not fit the decimal mark"):
+        column("1.234", "2.345", '"1,5"', separator=",")
+    with pytest.raises(kd.DataError, match=r"could be 1\.234 or 1234"):
+        column("1,234", "2,345", "1.5")
+    assert column("1.234", "2.345", "3.456,5") == [1234, 2345, 3456.5]
     assert read("v;load\n1.234;0,5\n", "RBF()").X["v"].tolist() == [1234]
 
 

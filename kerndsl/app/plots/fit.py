@@ -102,8 +102,8 @@ def _curve(figure: Figure, scene: _Scene, name: str) -> None:
     top.legend()
     scale = model.get_params().get("transform")
     for axes, part in zip(below, parts, strict=True):
-        mean, std = model.predict(grid, return_std=True, component=part)
-        _band(axes, x, {"mean": mean, "lower": mean - 1.96 * std, "upper": mean + 1.96 * std})
+        # No band: it would mostly show that the components can trade a constant among themselves.
+        axes.plot(x, model.predict(grid, component=part), color=LINE, linewidth=1)
         axes.set_title(caption(part) + (f" ({scale} scale)" if scale else ""))
     panels[-1, 0].set_xlabel(caption(name))
 
@@ -123,6 +123,8 @@ def _maps(figure: Figure, scene: _Scene, across: str, up: str) -> None:
             axes.pcolormesh(x, y, values, cmap=colours, shading="gouraud", rasterized=True), ax=axes
         )
         axes.scatter(rows[across], rows[up], min(6, 2000 / len(rows)), "white", alpha=0.6, linewidths=0)
+        if scene.other is not None and scene.observed is not None:
+            _dots(axes, scene.other[across], scene.other[up], ACCENT, "scored rows", min(9, 3000 / len(rows)))
         axes.set(title=title, xlabel=caption(across), ylabel=caption(up))
 
 

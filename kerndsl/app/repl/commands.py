@@ -175,7 +175,7 @@ def _check(session: Session, argument: str) -> None:
 def _explain(session: Session, argument: str) -> None:
     """Show the plan for the loaded data."""
     spec = session.spec(argument)
-    console.say(fitting.explain(spec, fitting.prepare(spec)[0])["plan"])
+    fitting.show_plan(fitting.explain(spec, fitting.prepare(spec)[0])["plan"])
 
 
 @command(":fit [EXPR]")
@@ -215,7 +215,7 @@ def _plot(session: Session, argument: str) -> None:
     subject, path = _split_image(argument)
     what, rest = [*subject.split(maxsplit=1), "", ""][:2]
     if what not in PLOTS:
-        what, rest = "fit" if session.fits and (not subject or subject.isdecimal()) else "kernel", subject
+        what, rest = "fit" if subject.isdecimal() or (session.fits and not subject) else "kernel", subject
     fresh = (name for i in itertools.count(1) if not os.path.lexists(name := f"{what}-{i}.png"))
     file = writable(path or next(fresh), session.sources, IMAGES)
     if what == "fit":

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from kerndsl.app import console
 from kerndsl.app.repl.commands import execute
 from kerndsl.app.repl.session import Session
-from kerndsl.app.syntax import continues
+from kerndsl.app.syntax import unfinished
 from kerndsl.errors import DataError
 
 
@@ -30,15 +30,16 @@ def play(session: Session, stream: BinaryIO) -> bool:
 
 def entries(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Whole statements and commands, each with its first line's number."""
-    start, pending = 1, ""
+    start, pending, still_open = 1, list[str](), ""
     for number, line in enumerate(lines, 1):
         # A bracket left open must not swallow the commands after it.
         if pending and line.lstrip().startswith(":"):
-            yield start, pending
-            pending = ""
-        start, pending = (start if pending else number), pending + line
-        if not continues(pending):
-            yield start, pending
-            pending = ""
+            yield start, "".join(pending)
+            pending, still_open = [], ""
+        start = start if pending else number
+        pending.append(line)
+        if not (still_open := unfinished(still_open + line)):
+            yield start, "".join(pending)
+            pending = []
     if pending:
-        yield start, pending
+        yield start, "".join(pending)

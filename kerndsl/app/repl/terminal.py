@@ -19,7 +19,7 @@ from kerndsl.app.paths import private_folder
 from kerndsl.app.repl.commands import COMMANDS, KEYS, PLOTS, execute
 from kerndsl.app.repl.script import entries
 from kerndsl.app.repl.session import Session
-from kerndsl.app.syntax import CONSTANTS, coloured, continues
+from kerndsl.app.syntax import CONSTANTS, coloured, unfinished
 from kerndsl.catalog import CATALOG
 from kerndsl.language.constructs import CONSTRUCTS
 from kerndsl.language.functions import FUNCTIONS
@@ -77,7 +77,7 @@ def _keys() -> KeyBindings:
     def _(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
         # An empty line ends a statement whatever is open, so that its error can be shown.
-        if continues(buffer.text) and buffer.document.lines[-1].strip():
+        if unfinished(buffer.text) and buffer.document.lines[-1].strip():
             buffer.newline(copy_margin=False)
         else:
             buffer.validate_and_handle()

@@ -48,27 +48,36 @@ def _parsed(cells: Cells) -> np.ndarray:
     if matches(texts, _BOOLEAN)[present].all():
         return np.where(present, matches(texts, "true"), np.nan)
     misfits = {mark: present & ~matches(texts, _pattern(mark)) for mark in _OTHER}
-    likeliest = min(_OTHER, key=lambda mark: misfits[mark].sum())
-    decimal = cells.reading.decimal or likeliest
     if (stray := misfits["."] & misfits[","]).any():
         remedy = "Write a bare number or leave the cell empty. If it stands for no value, list it in "
         raise cells.error(stray, "is not a number", remedy + "missing = [...] under [data].")
+    decimal = cells.reading.decimal or _decimal_mark(cells, misfits)
     if misfits[decimal].any():
         problem = f"does not fit the decimal mark {decimal!r}"
-        source = "that the decimal option sets" if cells.reading.decimal else "of the rest of the column"
+        source = "that the decimal option sets" if cells.reading.decimal else "of the other numbers"
         raise cells.error(misfits[decimal], f"{problem} {source}", "Use one decimal mark throughout.")
-    if not (cells.reading.decimal or misfits[_OTHER[decimal]].any()):
-        decimal = _undecided(cells, present & matches(texts, ".*[.,].*"))
     bare = pc.replace_substring_regex(texts.filter(present), f"^[+]|[ '{_OTHER[decimal]}]", "")
     values = np.full(len(texts), np.nan)
     values[present] = pc.replace_substring(bare, ",", ".").cast(pa.float64()).to_numpy()
     return values
 
 
+def _decimal_mark(cells: Cells, misfits: dict[str, np.ndarray]) -> str:
+    mark = min(_OTHER, key=lambda mark: misfits[mark].sum())
+    witnesses = misfits[_OTHER[mark]]
+    doubtful = (
+        cells.present
+        & ~witnesses
+        & matches(cells.plain, f".*[{_OTHER[mark] if witnesses.any() else '.,'}].*")
+    )
+    # One 1,5 among many like 2.345 is as likely a slip as a sign that they are thousands.
+    if doubtful.sum() > witnesses.sum() and not matches(cells.plain, r".*(\..*,|,.*\.).*").any():
+        return _undecided(cells, doubtful)
+    return mark
+
+
 def _undecided(cells: Cells, marked: np.ndarray) -> str:
-    """The decimal mark of a column in which every mark could also separate thousands."""
-    if not marked.any():
-        return "."
+    """The decimal mark of a column whose `marked` cells could have either."""
     if len(shown := _marks_shown(cells)) == 1:
         return shown.pop()
     earlier = cells.precedent
@@ -85,10 +94,10 @@ def _undecided(cells: Cells, marked: np.ndarray) -> str:
 
 
 def _marks_shown(cells: Cells) -> set[str]:
-    """The decimal marks that the sheet's columns of numbers leave no doubt about."""
+    """The decimal marks that the sheet's other columns of numbers leave no doubt about."""
     shown = set()
-    for column in cells.sheet.columns:
-        if column.type == pa.string():
+    for index, column in enumerate(cells.sheet.columns):
+        if index != cells.index and column.type == pa.string():
             fits = {mark: matches(column[:_WITNESS_ROWS], _pattern(mark)) for mark in _OTHER}
             shown |= {m for m in _OTHER if fits[m].mean() > 0.5 and (fits[m] & ~fits[_OTHER[m]]).any()}
     return shown

@@ -128,7 +128,7 @@ def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if column.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-        return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+        return pc.utf8_trim_whitespace(pc.utf8_rtrim(column.cast(pa.string()).fill_null(""), "\0"))
     return column
 
 
@@ -179,7 +179,7 @@ def _layout(file: Path, head: list[str], expected: Collection[str]) -> _Layout:
     if not found:
         raise DataError(f"{file} is empty", "Check that it was saved whole.")
     best = max(found, key=lambda layout: layout.merit)
-    if not best.merit[0] and all(_NOT_A_NAME.fullmatch(name.strip()) for name in best.header):
+    if not best.merit[0] and _are_values(best.header):
         cause = f"{file}, line {best.start}: these are values, and no header stands above them"
         raise DataError(cause, "Add a first line with the names of the columns.")
     return best
@@ -201,6 +201,8 @@ def _layout_with(separator: str, head: list[str], keys: set[str]) -> _Layout | N
         return len(keys.intersection(map(name_key, _uncommented(row)))), is_full, not row[0].startswith("# ")
 
     at = max(range(len(rows)), key=lambda index: merit(rows[index][0]))
+    # NumPy writes a header as a comment.
+    at -= at > 0 and _are_values(rows[at][0]) and len(rows[at - 1][0]) == len(rows[at][0])
     header, start = rows[at]
     below = [len(row) == len(header) for row, _ in rows[at:]]
     names = _uncommented(header)
@@ -210,8 +212,11 @@ def _layout_with(separator: str, head: list[str], keys: set[str]) -> _Layout | N
 
 
 def _uncommented(row: list[str]) -> list[str]:
-    """NumPy writes a header as a comment."""
     return [row[0].removeprefix("# "), *row[1:]]
+
+
+def _are_values(row: list[str]) -> bool:
+    return all(_NOT_A_NAME.fullmatch(cell.strip()) for cell in row)
 
 
 def _filled(row: Sequence[str]) -> int:

@@ -30,6 +30,8 @@ def plain_values(column: pd.Series) -> list[Any]:
         values = np.datetime_as_string(values, unit)
     elif values.dtype.kind == "m":
         values = values / np.timedelta64(1, "D")
+    elif values.dtype == object:
+        values = np.array([v if isinstance(v, str | int | float) else str(v) for v in values], object)
     return np.where(column.isna(), np.array(None), values.astype(object)).tolist()
 
 
