@@ -23,9 +23,8 @@ class Point(NamedTuple):
 
     @property
     def value(self) -> float:
-        """The log likelihood, or -∞ where it or its gradient could not be computed."""
-        usable = math.isfinite(self.found.value) and np.isfinite(self.found.gradient).all()
-        return self.found.value if usable else -math.inf
+        """The log likelihood, or -∞ where any part of the expansion could not be computed."""
+        return self.found.value if all(np.isfinite(part).all() for part in self.found) else -math.inf
 
 
 class Surface(Protocol):
@@ -39,14 +38,18 @@ class Surface(Protocol):
 
 
 class Summit(NamedTuple):
+    """A climb is `walled` if it ended beside a singular matrix."""
+
     point: Point
     converged: bool
+    walled: bool
 
 
 def rescaled(point: Point, space: Space, count: int) -> Point:
     """The point with K + noise times the factor that is best for its `count` observations, in closed form."""
     (z, found), moving = point, space.scaling
-    if not moving.any() or point.value == -math.inf or not np.isfinite(found.pull).all():
+    resting = moving & ((z <= space.low) | (z >= space.high))
+    if not moving.any() or resting.any() or point.value == -math.inf:
         return point
     best = math.log(found.quadratic / count) if found.quadratic > 0 else -math.inf
     shift = float(np.clip(best, (space.low - z)[moving].max(), (space.high - z)[moving].min()))
@@ -64,18 +67,13 @@ def rescaled(point: Point, space: Space, count: int) -> Point:
 
 
 def _curvature(found: Expansion, secants: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The information, which is right only where the model is, after a BFGS update for each secant."""
-    identity = np.eye(len(found.gradient))
-    known = np.isfinite(found.information).all()
-    matrix = (found.information if known else np.abs(found.gradient) * identity) + _RIDGE * identity
-    for step, fall in secants:
-        expected = matrix @ step
+    """The information, after a BFGS update for each step and the fall in gradient that it failed to predict."""
+    # The information leaves out how a value bends in its log, which is about the size of its gradient.
+    matrix = found.information + np.diag(_RIDGE + 0.5 * np.minimum(np.abs(found.gradient), 1))
+    for step, surprise in secants:
+        expected, fall = matrix @ step, found.information @ step + surprise
         if step @ fall > 0.05 * (step @ expected) > 0:
-            matrix = (
-                matrix
-                + np.outer(fall, fall) / (step @ fall)
-                - np.outer(expected, expected) / (step @ expected)
-            )
+            matrix += np.outer(fall, fall) / (step @ fall) - np.outer(expected, expected) / (step @ expected)
     return matrix
 
 
@@ -95,26 +93,40 @@ def _step(point: Point, curvature: np.ndarray, space: Space, radius: float) -> t
 
 def ascend(surface: Surface, point: Point, tolerance: float, steps: int) -> Summit:
     """Climb until a step promises less than `tolerance`. A step that fails is taken again, shorter."""
-    space, radius = surface.space, _FIRST_RADIUS
+    space, radius, failed_at = surface.space, _FIRST_RADIUS, math.inf
     secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
     for _ in range(steps):
         curvature = _curvature(point.found, secants)
         step, gain = _step(point, curvature, space, radius)
-        if gain < tolerance and secants:
-            # Old secants can overstate the curvature, so the information has the last word.
-            step, gain = _step(point, _curvature(point.found, ()), space, radius)
-            secants.clear()
         if gain < tolerance or radius < _NARROWEST_RADIUS:
             # A radius that has closed in on a wall of failures says nothing of the slope there.
-            return Summit(point, _step(point, curvature, space, max(radius, 0.1))[1] < 100 * tolerance)
+            level = _step(point, curvature, space, max(radius, 0.1))[1] < 100 * tolerance
+            return Summit(point, level, abs(point.value - failed_at) < 1)
         trial = surface.at(np.clip(point.z + step, space.low, space.high))
         ratio, length = (trial.value - point.value) / gain, np.abs(step).max()
-        if ratio > -1:
-            secants.append((trial.z - point.z, point.found.gradient - trial.found.gradient))
+        if trial.value == -math.inf:
+            failed_at = point.value
+        elif ratio > -1:
+            old, new, moved = point.found, trial.found, trial.z - point.z
+            secants.append(
+                (moved, old.gradient - new.gradient - (old.information + new.information) @ moved / 2)
+            )
         if ratio < 0.25:
             radius = length / (2 if ratio > 0 else 3)
         elif ratio > 0.6:
             radius = min(max(radius, 2 * length), _WIDEST_RADIUS)
         if ratio > 0:
             point = surface.settle(trial)
-    return Summit(point, False)
+    return Summit(point, False, abs(point.value - failed_at) < 1)
+
+
+def slide(surface: Surface, summit: Summit) -> Summit:
+    """Take to its limit each parameter that is heading there over level ground, if the likelihood agrees."""
+    (z, found), space = summit.point, surface.space
+    ends = np.where(found.gradient > 0, space.high, space.low)
+    drifting = (
+        space.logarithmic & (found.information.diagonal() < 0.05 * np.abs(found.gradient)) & (z != ends)
+    )
+    if drifting.any() and (trial := surface.at(np.where(drifting, ends, z))).value >= summit.point.value:
+        return summit._replace(point=trial)
+    return summit

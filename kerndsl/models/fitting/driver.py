@@ -11,9 +11,10 @@ import numpy as np
 
 from kerndsl.errors import DataError, PlanError
 from kerndsl.kernel import Kernel
+from kerndsl.language.parameters import values
 from kerndsl.models.fitting import affordable
-from kerndsl.models.fitting.ascent import Point, Summit, Surface, ascend
-from kerndsl.models.fitting.scales import with_scales
+from kerndsl.models.fitting.ascent import Point, Summit, Surface, ascend, slide
+from kerndsl.models.fitting.scales import mean_variance, with_scales
 from kerndsl.models.fitting.starts import Starts
 from kerndsl.models.fitting.surfaces import (
     BLOCK_ROWS,
@@ -96,7 +97,11 @@ def fit(
         summit, refinement = _climb(starts, task, tally, restarts)
     z, plan, notes = _planned(starts, given, summit.point.z, refinement)
     kernel, noise = placed(kernel, space, z, given.noise)
-    return Fit(kernel, noise, plan, tally.evaluations, summit.converged, space.at_bounds(z), tuple(notes))
+    at_bounds = space.at_bounds(z)
+    if summit.walled or (given.noise is None and _drowned(kernel, noise, points, starts.variance)):
+        notes.append("The fit stopped where K + noise turns singular in float64: the data looks noise-free.")
+        at_bounds += ("noise",) if given.noise is None and "noise" not in at_bounds else ()
+    return Fit(kernel, noise, plan, tally.evaluations, summit.converged, at_bounds, tuple(notes))
 
 
 def _compile_ahead(task: Task, kernel: Kernel, noise: Any) -> None:
@@ -124,6 +129,13 @@ def _planned(
             if retreats == _RESCUES or "singular" not in error.cause:
                 raise
         z, retreats = starts.steadied(z, 1.1), retreats + 1
+
+
+def _drowned(kernel: Kernel, noise: float, points: np.ndarray, variance: float) -> bool:
+    """Whether the noise is lost in the rounding of K, though it may be far above its own limit."""
+    return noise < 1e-3 * variance and noise < 1e-11 * mean_variance(
+        kernel.tree, values(kernel.parameters), points
+    )
 
 
 def _variance(residuals: np.ndarray, y: np.ndarray) -> float:
@@ -157,7 +169,8 @@ def _climb(
             point = _explore(whole, starts, climbs, restarts is not None)
         else:
             point = _rescued(whole, starts, whole.at(z))
-        return ascend(whole, whole.settle(point), tolerance, _FINE_STEPS), None
+        summit = ascend(whole, whole.settle(point), tolerance, _FINE_STEPS)
+        return slide(whole, summit) if is_small(kernel, task) else summit, None
     except PlanError:
         if not affordable.may_approximate(task, *(at := placed(kernel, space, z, task.noise))):
             raise

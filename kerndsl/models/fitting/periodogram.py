@@ -62,9 +62,12 @@ def _background(power: np.ndarray) -> np.ndarray:
     while edges[-1] < len(power):
         edges.append(edges[-1] + max(_BAND * _OVERSAMPLING, edges[-1] // 3))
     bands = np.split(power, edges[1:-2])
-    middles = np.cumsum([len(band) for band in bands]) - [len(band) / 2 for band in bands]
+    middles = np.log1p(np.cumsum([len(band) for band in bands]) - np.array([len(band) / 2 for band in bands]))
     levels = np.log([max(np.median(band), 1e-300) / math.log(2) for band in bands])
-    return np.exp(np.interp(np.log1p(np.arange(len(power))), np.log1p(middles), levels))
+    # Below the first band the level goes on rising as it did, at most like a random walk's.
+    fall = np.clip(-np.polyfit(middles[:4], levels[:4], 1)[0], 0, 2) if len(bands) > 1 else 0
+    where = np.log1p(np.arange(len(power)))
+    return np.exp(np.interp(where, middles, levels) + fall * np.maximum(middles[0] - where, 0))
 
 
 def _summit(power: np.ndarray, index: int) -> float:

@@ -52,7 +52,7 @@ class Space:
         self._least, self._most, self._unit, logarithmic = (
             self._flat({key: axis[field] for key, axis in axes.items()}) for field in range(4)
         )
-        self._logs = logarithmic > 0
+        self.logarithmic = logarithmic > 0
         self.low, self.high = self._coordinates(self._least), self._coordinates(self._most)
         self.scaling = self._flat({key: key in scaling for key in origin}) > 0
 
@@ -62,9 +62,11 @@ class Space:
     def values(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values in one vector, and their slopes."""
         moved = self._unit * z
-        values = np.where(self._logs, self._origin * np.exp(moved * self._logs), self._origin + moved)
+        values = np.where(
+            self.logarithmic, self._origin * np.exp(moved * self.logarithmic), self._origin + moved
+        )
         values = np.where(z <= self.low, self._least, np.where(z >= self.high, self._most, values))
-        return np.clip(values, self._least, self._most), self._unit * np.where(self._logs, values, 1)
+        return np.clip(values, self._least, self._most), self._unit * np.where(self.logarithmic, values, 1)
 
     def params(self, z: np.ndarray) -> dict[str, np.ndarray]:
         return self._split(self.values(z)[0])
@@ -74,8 +76,8 @@ class Space:
         return tuple(key for key, entries in touching.items() if entries.any())
 
     def _coordinates(self, values: np.ndarray) -> np.ndarray:
-        ratios = np.where(self._logs, values, 1) / np.where(self._logs, self._origin, 1)
-        return np.where(self._logs, np.log(ratios), values - self._origin) / self._unit
+        ratios = np.where(self.logarithmic, values, 1) / np.where(self.logarithmic, self._origin, 1)
+        return np.where(self.logarithmic, np.log(ratios), values - self._origin) / self._unit
 
     def _flat(self, params: Mapping[str, Any]) -> np.ndarray:
         pieces = (np.broadcast_to(params[key], shape).ravel() for key, shape in self.shapes.items())
