@@ -91,7 +91,7 @@ class Estimator(BaseEstimator, Generic[S]):
         return np.array(names, dtype=object)
 
     def save(self, path: storage.Path, metadata: dict[str, Any] | None = None) -> None:
-        """Write the fitted model for `kerndsl.load`, with a JSON dict of your own: by default, `metadata_`."""
+        """Write the fitted model for `kerndsl.load`, with a JSON dict: by default, `metadata_`."""
         state, params = self._fitted, self.get_params(deep=False)
         if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
             params["random_state"] = state.options["seed"]
@@ -127,7 +127,7 @@ class Estimator(BaseEstimator, Generic[S]):
         return {"tol": self.tol, "memory": self.memory, "backend": self.backend, "seed": seed}
 
     def _bind(self, k: Kernel, X: Any) -> tuple[Kernel, np.ndarray]:
-        """The kernel for these columns, with omitted lengthscales taken from the rows, and the rows encoded."""
+        """The kernel with omitted lengthscales taken from the rows, and the rows encoded."""
         table_of(X, type(self).__name__)
         bound, (points,) = k.bind_all([X])
         return bound, points

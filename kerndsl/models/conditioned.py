@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from kerndsl.data import Table
-from kerndsl.errors import DataError
 from kerndsl.kernel import Kernel
 from kerndsl.models.base import State
 from kerndsl.models.planning import plan_and_posterior
@@ -62,7 +61,7 @@ def encode(k: Kernel, table: Table, X: Any, columns: tuple[int, ...]) -> tuple[K
 
 @dataclass(frozen=True, eq=False)
 class Conditioned(State):
-    """`history` says how the parameters were found: evaluations, converged, at_bounds and notes."""
+    """`history` says how the parameters were found and what the plan settled for, for the summary."""
 
     data: Observations
     posterior: Posterior
@@ -81,11 +80,10 @@ class Conditioned(State):
         """On the plan that a fit has left, if there is one."""
         regression = data.regression
         if plan is None:
-            plan, posterior = plan_and_posterior(k, data.points, *regression, noise, options)
+            plan, posterior, notes = plan_and_posterior(k, data.points, *regression, noise, options)
+            history = {**history, "notes": notes}
         else:
             posterior = reproducible(plan, *regression)
-        if data.mean != "zero" and "mean" in posterior.components.top:
-            raise DataError("the name 'mean' is kept for the model's mean", "Give this component another.")
         likelihood = plan.log_likelihood(*regression) + data.transform.log_jacobian(data.columns_of_y)
         return Conditioned(k, plan, options, data, posterior, likelihood, history)
 
@@ -108,10 +106,8 @@ class Conditioned(State):
         trend = Trend(**{**record["trend"], "columns": tuple(record["trend"]["columns"])})
         data = Observations(plan.points, record["y"], record["mean"], TRANSFORMS[record["transform"]], trend)
         posterior = condition(plan, decision, *data.regression)
-        return cls(
-            *(record["kernel"], plan, record["options"], data, posterior),
-            *(record["log_likelihood"], record["history"]),
-        )
+        as_saved = {key: record[key] for key in ("kernel", "options", "log_likelihood", "history")}
+        return cls(plan=plan, data=data, posterior=posterior, **as_saved)
 
     @cached_property
     def typical_noise(self) -> float:
@@ -122,7 +118,7 @@ class Conditioned(State):
         """A component's terms (None for all), and whether the mean counts in it."""
         if component is None:
             return None, True
-        if component == "mean" and (self.data.mean != "zero" or "mean" not in self.kernel.components):
+        if component == "mean" and "mean" not in self.kernel.components:
             return [], True
         return self.posterior.components.indices(component, ["mean"] * (self.data.mean != "zero")), False
 

@@ -31,9 +31,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
 
     `noise` is a variance, or one a row; None learns it. `mean` is "zero", "constant" or "linear". With a
     `transform` of y ("log", "log1p" or "sqrt") the kernel, the mean, the noise and the components are on the
-    transformed scale, and the prediction is the median of y. With `optimize=False` the kernel is used as written,
-    and only a noise of None is learned. `tol`, `memory` and `backend` are as in `kerndsl.compile`; a `tol` of
-    None is 1e-6 where that is affordable. Several targets share the kernel and the noise.
+    transformed scale, and the prediction is the median of y. Several targets share the kernel and the noise.
+
+    With `optimize=False` the kernel is used as written, and only a noise of None is learned. `tol`, `memory`
+    and `backend` are as in `kerndsl.compile`; a `tol` of None is 1e-6 where that is affordable.
     """
 
     _State = Conditioned
@@ -67,7 +68,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
 
     @transform.setter
     def transform(self, name: str | None) -> None:
-        vars(self)["transform"] = name
+        self.__dict__["transform"] = name
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self._get_param_names()}
@@ -77,13 +78,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
         return self
 
     def fit(self, X: Any, y: Any, progress: Callable[..., Any] | None = None, noise: Any = None) -> Self:
-        """`noise` takes the place of the estimator's own; given here, cross-validation splits it with the rows."""
+        """`noise` replaces the estimator's own; given here, cross-validation splits it with the rows."""
         mean, options = one_of(self.mean, "mean", MEANS), self._options()
         transform = TRANSFORMS[one_of(vars(self)["transform"], "transform", TRANSFORMS)]
         optimize = one_of(self.optimize, "optimize", (True, False))
         restarts = None if self.restarts is None else whole_number(self.restarts, "restarts", 0)
         table = table_of(X, type(self).__name__)
         k, points = kernel(self.kernel).meet(X)
+        if mean != "zero" and "mean" in k.components:
+            raise DataError("the name 'mean' is kept for the model's mean", "Give this component another.")
         if columns := trend_columns(mean, k):
             k, points = encode(k, table, X, columns)
         data = Observations.of(
@@ -169,7 +172,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
     ) -> Any:
         """The prediction, alone or with its standard deviation or covariance, in y's units.
 
-        Under a transform it is the median of y; a `component` stays on the transformed scale. The uncertainty is
+        Under a transform it is the median of y; a `component` stays on the transformed scale. The spread is
         the function's, or with `include_noise` a new observation's, whose variance `noise` may give.
         """
         if return_std and return_cov:
@@ -242,13 +245,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
     # Scores
 
     def scores(self, X: Any, y: Any, level: float = 0.95, noise: Any = None) -> dict[str, float]:
-        """The "rmse", "crps" and "coverage" (of the interval at `level`) for new observations, in y's units."""
+        """The "rmse", "crps" and "coverage" at `level` for new observations, in y's units."""
         level, (transform, mean, std) = probability(level, "level"), self._gaussians(X, True, noise)
         y = targets_of(y, len(mean), type(self).__name__, mean.shape[1:])
         return scores.scores(transform, mean, std, y, level)
 
     def loo_predict(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each training row's prediction from all the others at the fitted parameters, and its std with noise."""
+        """Each training row's prediction from the others, at the fitted parameters; its std has the noise."""
         transform, mean, std = self._left_out()
         return self._shaped(transform.inverse(mean)), self._shaped(np.sqrt(transform.variance(mean, std**2)))
 
@@ -271,7 +274,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
     def _at(
         self, X: Any, component: str | None, include_noise: bool, noise: Any
     ) -> tuple[Marginal, np.ndarray, Any, Transform]:
-        """The posterior at X, its mean, the variance to add to its own, and the map back to the result's units."""
+        """The posterior at X, its mean, the variance to add, and the map back to the result's units."""
         if include_noise and component is not None:
             raise DataError("the noise belongs to no component", "Leave out include_noise or component.")
         if noise is not None and not include_noise:
@@ -280,12 +283,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
         marginal, offset = state.at(points, component)
         noise = state.typical_noise if noise is None else variances_of(noise, len(points))
         added = noise + marginal.white() if include_noise else 0.0
-        return (
-            marginal,
-            marginal.mean() + offset,
-            added,
-            state.data.transform if component is None else Transform(),
-        )
+        transform = state.data.transform if component is None else Transform()
+        return marginal, marginal.mean() + offset, added, transform
 
     def _points(self, X: Any) -> np.ndarray:
         state = self._fitted

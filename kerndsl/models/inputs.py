@@ -1,4 +1,4 @@
-"""An estimator's arguments and data, by scikit-learn's rules and with the phrases that its users search for."""
+"""An estimator's arguments and data, by scikit-learn's rules and in the phrases that its users know."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from kerndsl.data import Schema, Table, as_targets
 from kerndsl.errors import DataError
@@ -20,20 +21,22 @@ class DataTypeError(DataError, TypeError):
 
 def table_of(X: Any, owner: str, schema: Schema | None = None) -> Table:
     """X, which must have two axes and, after a fit, the columns of the `schema`."""
-    if len(shape := getattr(X, "shape", ())) == 2 and shape[1] == 0:
-        cause = f"X has 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 is required."
+    if (shape := tuple(getattr(X, "shape", ())))[1:] == (0,):
+        cause = f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
         raise DataError(cause, "Give at least one column.")
+    if issparse(X):
+        raise DataError("X is a sparse matrix", "Pass X.toarray().")
     table = Table(X)
     rows, columns = table.shape
     if table.is_series or (table.names is None and columns == 1 and np.asarray(X).ndim == 1):
         raise DataError(
             f"X has shape ({rows},), and {owner} takes two axes: rows and columns",
-            "Reshape your data with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row.\n"
+            "Reshape your data: X.reshape(-1, 1) if it is one column, X.reshape(1, -1) if it is one row.\n"
             'From a data frame, select frame[["name"]].',
         )
     if table.names is None and "other" in table.kinds:
         cause = table.not_numeric(table.kinds.index("other")).cause
-        remedy = "Complex data not supported: each entry of this argument must be a string, a date or a real number."
+        remedy = "Complex data not supported: this argument must be all strings, dates or real numbers."
         raise DataTypeError(cause, remedy)
     if schema and not (schema.names and table.names) and columns != (width := len(schema.kinds)):
         raise DataError(

@@ -22,7 +22,7 @@ class Predictor:
 
     process: Process
     trend: Trend
-    noise: Array
+    noise: Array | np.ndarray
     white: Covariance | None
     transform: Transform = static()
     width: int = static()
@@ -31,9 +31,10 @@ class Predictor:
     @float64()
     def of(state: Conditioned, include_noise: bool) -> Predictor:
         noise, white = (state.typical_noise, state.plan.runner.kernel) if include_noise else (0.0, None)
-        parts = state.posterior.process(), state.data.trend, np.float64(noise), white
+        process, trend, transform = state.posterior.process(), state.data.trend, state.data.transform
+        width = 1 << state.posterior.width.bit_length()  # rounded, or each added row would compile again
         with jax.ensure_compile_time_eval():
-            return Predictor(*jax.device_put(parts), state.data.transform, state.posterior.width)
+            return jax.device_put(Predictor(process, trend, np.array(noise), white, transform, width))
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The prediction and its variance in y's units, each (points, targets), at (columns, points)."""
@@ -50,7 +51,7 @@ class Predictor:
     @float64()
     def gradients(self, points: np.ndarray, with_std: bool) -> list[np.ndarray]:
         """Of the prediction, and of its standard deviation: (points, targets, columns)."""
-        return over_tiles(lambda x: _gradients(self, x, with_std), 4 * self.width, points)
+        return over_tiles(lambda x: _gradients(self, x, with_std), 2 * self.width, points)
 
 
 def _stream(predictor: Predictor, points: Array) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator[Ridge]):
         alpha, options = variances_of(self.alpha, 1, "alpha"), self._options()
         bound, points = self._bind(kernel(self.kernel), X)
         y = targets_of(y, len(points), type(self).__name__)
-        plan, posterior = plan_and_posterior(bound, points, y.reshape(len(y), -1), None, alpha, options)
+        plan, posterior, _ = plan_and_posterior(bound, points, y.reshape(len(y), -1), None, alpha, options)
         return self._keep(Ridge(bound, plan, options, y, posterior))
 
     def predict(self, X: Any) -> np.ndarray:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 import kerndsl
+from kerndsl.analysis import require_psd
 from kerndsl.catalog.registry import CATALOG, FAMILIES
 from kerndsl.data import Schema
 from kerndsl.errors import DataError, KernelError, PlanError
-from kerndsl.kernel import Kernel, kernel
+from kerndsl.kernel import Kernel
 from kerndsl.language import nodes as n
+from kerndsl.language import parse
 from kerndsl.models.files import atomic_write
 
 FORMAT, VERSION = "kerndsl model", 1
@@ -37,7 +39,7 @@ class _Refused(DataError):
 
 
 def save(path: Path, estimator: str, content: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
-    """`content` is dicts and lists of numbers, text, arrays and kernels. A failure leaves `path` as it was."""
+    """`content` is dicts and lists of numbers, text, arrays and kernels."""
     arrays: dict[str, np.ndarray] = {}
 
     def plain(value: Any) -> Any:
@@ -122,9 +124,9 @@ def _read(archive: zipfile.ZipFile, path: str) -> Any:
         raise ValueError("the header is not a model's")
     if header["version"] > VERSION or header["estimator"] not in ESTIMATORS:
         raise _Refused(
-            f"{path} was written by a newer kerndsl, {header['written_by']}: it holds a {header['estimator']} "
-            f"in version {header['version']} of the format, and this one reads up to version {VERSION}",
-            "Upgrade kerndsl to open it.",
+            f"{path} was written by a newer kerndsl: it holds a {header['estimator']} in version "
+            f"{header['version']} of the format, and this release reads up to version {VERSION}",
+            f"Upgrade to kerndsl {header['written_by']} or later.",
         )
     kind = getattr(importlib.import_module(ESTIMATORS[header["estimator"]]), header["estimator"])
     return kind._restore(
@@ -139,7 +141,7 @@ def _describe(k: Kernel) -> dict[str, Any]:
             "Write the function as a formula of x, such as Rescaling(1 / (1 + x^2)), or pickle the model.",
         )
     text, bindings = str(k), k.bindings
-    kernel(text, **bindings)  # text past the parser's limits must fail now, while the model is at hand
+    _kernel_of(text, bindings, k.schema)  # if it cannot be read back, fail while the model is at hand
     return {
         "text": text,
         "bindings": bindings,
@@ -154,8 +156,14 @@ def _revive_kernel(plain: Mapping[str, Any], path: str) -> Kernel:
             f"{path} uses a kernel that is not registered here: {', '.join(missing)}",
             "Call kd.register with the same definition as when it was saved, and then load it.",
         )
-    k = kernel(plain["text"], **plain["bindings"])
-    return k.with_schema(Schema.from_dict(plain["schema"])) if plain["schema"] else k
+    return _kernel_of(plain["text"], plain["bindings"], plain["schema"] and Schema.from_dict(plain["schema"]))
+
+
+def _kernel_of(text: str, bindings: Mapping[str, Any], schema: Schema | None) -> Kernel:
+    """Proved for the columns that it was bound to."""
+    k = Kernel(parse(text, bindings), schema)
+    require_psd(k.tree, k.parameters, len(schema.kinds) if schema else None)
+    return k
 
 
 def registered(k: Kernel) -> list[str]:

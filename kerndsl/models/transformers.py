@@ -59,8 +59,8 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[
 class KernelFeatures(_Transformer):
     """Features Φ with Φ(X) Φ(X)ᵀ within `tol` · tr K of the kernel matrix, in trace norm.
 
-    The planner chooses how many; a pin such as `nystrom(RBF(), rank=200)` or `rff(RBF(), features=500)` sets the
-    number instead. Omitted lengthscales are taken from the data. `White` has no features.
+    The planner chooses how many; a pin such as `nystrom(RBF(), rank=200)` or `rff(RBF(), features=500)` sets
+    the number instead. Omitted lengthscales are taken from the data. `White` has no features.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Maps of the target to the scale z on which it is Gaussian, and the moments of y that follow from those of z.
+"""Maps of the target to the scale z on which it is Gaussian, and the moments of y from those of z.
 
 Each is increasing, so quantiles of z map to quantiles of y. `inverse` and `variance` take traced arrays too.
 """

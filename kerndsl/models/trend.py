@@ -54,7 +54,7 @@ class Trend:
 
 
 def _whitening(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' center, and a map of the centred columns to uncorrelated ones, as many as are independent."""
+    """The columns' center, and a map of the centred columns to as many uncorrelated ones as they span."""
     center = x[0] + (x - x[0]).mean(axis=0)
     reach = np.abs(x - center).max(axis=0)
     # A column that varies only in its last digits is constant.

@@ -67,7 +67,7 @@ def label(node: n.Node, columns: Sequence[str] | None) -> str:
 
 
 class Components:
-    """`top` maps the top-level components, which sum to the process, to their terms. `White` is noise, not one."""
+    """`top` maps the top-level components, which sum to the process, to their terms. `White` is not one."""
 
     def __init__(self, kernel: Kernel, terms: Terms) -> None:
         self._kernel, self._parts = kernel, _parts(terms)
@@ -84,7 +84,7 @@ class Components:
             self.top.setdefault(name, []).extend(part.indices)
 
     def _shared_depth(self) -> int:
-        """How many names stand for the whole of a sum of named terms, as `k` does in `k = trend + seasonal`."""
+        """How many names stand for a whole sum of named terms, as `k` does in `k = trend + seasonal`."""
         names, depth = [part.names for part in self._parts], 0
         while len({own[depth : depth + 1] for own in names}) == 1 < len({own[depth:] for own in names}):
             depth += 1

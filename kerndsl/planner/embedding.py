@@ -55,7 +55,7 @@ def _unordered(weights: Array | np.ndarray, block: Block) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Each basis's values times its `weights` (None leaves them be): side by side, or summed less an `offset`.
+    """Each basis's values times its `weights`, if any: side by side, or summed less an `offset`.
 
     The weights are kept, not derived again, since another pivot order would rotate the result.
     """

@@ -4,7 +4,9 @@
 
 Functions of a plan need `jax_enable_x64`. They use a backend that holds for all parameter values where one is
 affordable. Otherwise give `ranges={"ell": (0.1, 2), ...}`: the plan is sized for that box, and the function
-returns NaN where the tolerance fails outside it. Functions of a kernel are exact and follow their inputs' dtype.
+returns NaN where the tolerance fails outside it.
+
+Functions of a kernel are exact and follow their inputs' dtype.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ import numpy as np
 from jax import Array
 
 from kerndsl.codegen import Covariance
-from kerndsl.data import Schema
+from kerndsl.data import Kind, Schema
 from kerndsl.errors import DataError, KernelError
 from kerndsl.kernel import Kernel, kernel
 from kerndsl.language import nodes as n
@@ -71,8 +73,8 @@ def matvec(plan: Plan, ranges: Ranges = None) -> Callable[[Params, Any], Array]:
 def predict(model: Any, include_noise: bool = False) -> Callable[[Any], tuple[Array, Array]]:
     """f(Xnew) -> (prediction, variance) of a fitted `GPRegressor` as it is now, differentiable in Xnew.
 
-    Xnew holds numbers, in the columns of the fit: days for dates, and codes for labels. A vector is one column
-    if the model has one, and else one row.
+    Xnew holds numbers, in the columns of the fit: days for dates, and codes for labels. A vector is one
+    column if the model has one, and else one row.
     """
     if not hasattr(model, "_emitted"):
         raise DataError(
@@ -133,7 +135,7 @@ def mmd_squared(k: Kernel | str, unbiased: bool = False) -> Callable[[Params, An
 
 
 def unconstrained(source: Plan | Kernel | str) -> Unconstrained:
-    """The map between the parameters of a plan or a kernel and unconstrained ones, for optimisers and samplers."""
+    """The map between a plan's or a kernel's parameters and unconstrained ones, for an optimiser."""
     if isinstance(source, Plan):
         return Unconstrained.of(source.kernel.parameters, noise=True)
     return Unconstrained.of(kernel(source).parameters, noise=False)
@@ -220,7 +222,8 @@ def _lower(k: Kernel, params: Params, *samples: Any) -> tuple[Covariance, list[A
     columns = len(k.schema.kinds) if k.schema else arrays[0].shape[-1] if arrays[0].ndim else 0
     if any(array.ndim != 2 or not array.size or array.shape[1] != columns for array in arrays):
         raise DataError(f"the inputs have shape {shapes}", f"Give rows of {columns or 'the same'} columns.")
-    k = k if k.schema else k.with_schema(Schema(None, ("number",) * columns, ((),) * columns))
+    kinds: tuple[Kind, ...] = ("number",)
+    k = k if k.schema else k.with_schema(Schema(None, kinds * columns, ((),) * columns))
     given = filled(k.params, params)
     values = {key: parameter.value for key, parameter in k.parameters.items()}
     spread = {

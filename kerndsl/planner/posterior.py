@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -38,7 +38,7 @@ def tile_rows(count: int, width: int) -> int:
 
 
 def over_tiles(function: Callable[..., Any], width: int, *arrays: np.ndarray) -> Any:
-    """A function of (columns, rows) tiles that returns arrays with the rows first, on (rows, columns) arrays."""
+    """Apply to (rows, columns) arrays a function that takes tiles columns first and returns rows first."""
     count, results = len(arrays[0]), None
     size = tile_rows(count, width)
     for start in range(0, count, size):
@@ -157,18 +157,16 @@ class Marginal:
 
     @float64()
     def _map(self, function: Callable[..., Any], *more: np.ndarray, **static: Any) -> Any:
-        return over_tiles(
-            lambda *tiles: function(self.process, *tiles, **static),
-            *(self.posterior.width, self.points, self.design, *more),
-        )
+        of_tiles = partial(function, self.process, **static)
+        return over_tiles(of_tiles, self.posterior.width, self.points, self.design, *more)
 
 
 @dataclass(frozen=True)
 class Posterior:
     """What `Plan.condition` returns. Values are of the latent function: `White` counts as noise.
 
-    `component` names a part of the kernel. Where the mean was regressed on a design, `design` is that design at
-    the new rows: it adds the fitted mean, and its uncertainty. A component takes none.
+    `component` names a part of the kernel. Where the mean was regressed on a design, `design` is that design
+    at the new rows: it adds the fitted mean, and its uncertainty. A component takes none.
     """
 
     kernel: Kernel
@@ -200,7 +198,7 @@ class Posterior:
 
     @float64()
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's residual (rows, targets) when predicted from the others, and its variance with the noise.
+        """The (rows, targets) residuals of each row given the others, and their variances with the noise.
 
         The coefficients are estimated anew each time: P = A⁻¹ - A⁻¹F (FᵀA⁻¹F)⁻¹ FᵀA⁻¹ stands in for A⁻¹.
         """
@@ -210,7 +208,7 @@ class Posterior:
         precision = inverse - np.square(solved[targets:]).sum(axis=0)
         if (alone := ~(precision > 1e-10 * inverse)).any():
             raise DataError(
-                f"row {np.argmax(alone)} cannot be predicted from the others: they leave the mean undetermined",
+                f"row {np.argmax(alone)} cannot be predicted from the others, which do not fix the mean",
                 "Use a simpler mean, or more rows.",
             )
         missing = (self.system.missing(choice) for choice in layout.approximate)
@@ -240,8 +238,7 @@ class Posterior:
     @property
     def width(self) -> int:
         """The numbers that the variance at one new row takes."""
-        layout = self.system.decision.layout
-        return layout.width + self.runner.count * (layout.method.__name__ == "DenseSolver")
+        return self.system.decision.layout.prediction_width
 
     def afford_covariance(self, count: int, numbers_a_row: float) -> None:
         if (needed := 8 * count * numbers_a_row) > self.runner.planner.memory:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from kerndsl.numerics import float64
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.plan import Plan
 from kerndsl.planner.posterior import Posterior
-from kerndsl.planner.runner import finite
+from kerndsl.planner.runner import Report, finite
 from kerndsl.planner.search import Decision
 from kerndsl.planner.system import System
 from kerndsl.planner.units import parse_memory, show_bytes
@@ -49,10 +50,8 @@ def record(plan: Plan, decision: Decision) -> Record:
 @float64()
 def restore(recorded: Record, query: str, memory: str | float | None) -> tuple[Plan, Decision]:
     """A new plan of the recorded problem, and the recorded decision as one of its own."""
-    plan = Plan(
-        *(recorded[key] for key in ("kernel", "points", "noise", "tol")),
-        *(memory, recorded["backend"], recorded["seed"]),
-    )
+    arguments = {key: recorded[key] for key in ("kernel", "points", "noise", "tol", "backend", "seed")}
+    plan = Plan(**arguments, memory=memory)
     problem, terms = plan.runner.problem, plan.runner.planner.terms
     free = {term.index: term for term in terms.free}
     pinned = {tuple(term.index for term in group.terms): group for group in terms.pinned}
@@ -76,7 +75,14 @@ def condition(plan: Plan, decision: Decision, y: np.ndarray, design: np.ndarray 
     runner, (b, targets, shape) = plan.runner, plan.with_design(y, design)
     system, regression = System.factorize(decision, runner.diagonal, runner.laid_out(b), targets, plan.tol)
     finite(np.asarray(regression.solution.x))
-    runner._system = system  # so that the plan's queries and `explain` start from it
+
+    def errors() -> dict[Choice, float]:
+        measure = functools.partial(system.errors, "predict", regression, plan.tol)
+        return measure(sized=False) | measure(sized=True)
+
+    # So that the plan's queries and `explain` start from this factorisation.
+    runner._system = system
+    runner.reports["predict"] = Report(plan.goal("predict"), decision, {}, errors, probed=True)
     return Posterior(plan.kernel, runner, system, regression, shape)
 
 
@@ -88,5 +94,6 @@ def reproducible(plan: Plan, y: np.ndarray, design: np.ndarray | None) -> Poster
         return posterior
     # It solved with a factor that an earlier query left, which sums in another order than factorising does.
     plan.runner._system = None
+    plan.runner.reports.clear()
     del posterior
     return condition(plan, earlier, y, design)
