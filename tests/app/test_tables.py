@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kerndsl as kd
@@ -135,6 +137,12 @@ def test_a_faulty_file_is_refused_with_its_cause(content, message):
 def test_a_damaged_file(name):
     with pytest.raises(kd.DataError, match="damaged"):
         read(gzip.compress(CLEAN.encode())[:-12], name=name)
+
+
+def test_a_stored_nan_is_no_label():
+    pq.write_table(pa.table({"site": [1.0, np.nan], "load": [1, 2]}), "table.parquet")
+    data = Data(path="table.parquet", target="load", skip_incomplete=True)
+    assert read_training(kd.kernel("Categorical()"), data).X["site"].tolist() == ["1"]
 
 
 def test_a_header_that_numpy_wrote_as_a_comment():

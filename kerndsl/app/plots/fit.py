@@ -133,7 +133,8 @@ def _slices(figure: Figure, scene: _Scene, inputs: list[str]) -> None:
     across = max(1, min(3, len(shown)))
     down = math.ceil(len(shown) / across)
     figure.set_size_inches(11, 4 + 2.5 * down)
-    upper, lower = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[4, max(2.5 * down, 0.01)]))
+    halves = figure.add_gridspec(2, height_ratios=[4, max(2.5 * down, 0.01)])
+    upper, lower = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     _agreement(scene, *upper.subplots(1, 2))
     which = "Each input" if shown == inputs else f"The first {len(shown)} of {len(inputs)} inputs"
     lower.suptitle(f"{which}, with the others at typical values", x=0.01, ha="left", fontsize=11)
@@ -155,7 +156,8 @@ def _levels(axes: Any, scene: _Scene, name: str) -> None:
     if "lower" in found:
         axes.vlines(x, found["lower"], found["upper"], color=LINE, alpha=0.3, linewidth=5)
     axes.plot(x, found["mean"], "o", color=LINE)
-    axes.set_xticks(x, [caption(label, 14) for label in labels], rotation=45 * (len("".join(labels)) > 30))
+    crowded = {"rotation": 90, "fontsize": 7.5} if len("".join(labels)) > 30 else {}
+    axes.set_xticks(x, [caption(label, 14) for label in labels], **crowded)
     axes.set_xlim(-0.5, len(labels) - 0.5)
 
 

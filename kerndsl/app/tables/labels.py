@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kerndsl.app.tables.cells import Cells
 from kerndsl.app.tables.options import how_to_set
@@ -30,7 +31,7 @@ def _folded(label: str) -> str:
 def read_labels(cells: Cells, known: Sequence[str] = ()) -> np.ndarray:
     """Text, with None for empty cells, spelled as in the `known` labels of a model."""
     try:
-        texts = cells.raw.cast(pa.string()).fill_null("")
+        texts = pc.if_else(cells.raw.is_null(nan_is_null=True), "", cells.raw.cast(pa.string()))
     except pa.ArrowException:
         raise cells.sheet.error(
             cells.index, 0, "is no label", f"The column holds {cells.raw.type}."

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Section(BaseModel):
@@ -15,7 +15,7 @@ class Section(BaseModel):
 
 
 class Reading(Section):
-    encoding: str | None = None
+    encoding: str | None = Field(default=None, pattern=r"^[\w .-]+$")
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     date_format: str | None = None
@@ -28,7 +28,7 @@ class Reading(Section):
 class Precedent:
     """How a model's training file was read. It settles what a later file leaves open, and no more."""
 
-    reading: Reading = Reading()  # noqa: RUF009 (frozen)
+    reading: Reading = field(default_factory=Reading)
     separator: str | None = None
 
 

@@ -28,7 +28,7 @@ MAX_LINE = 1_000_000
 MAX_CHARACTERS = 4_000_000_000
 MAX_CELLS = 500_000_000
 _HEAD_LINES = 500  # the header is sought among these
-_BATCH_CELLS = 200_000
+_BATCH_ROWS = 512  # few enough that the rows' lists die young, and cost the garbage collector little
 # In order of preference: a comma is the likeliest to stand inside a cell.
 _SEPARATORS = "\t;|,"
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
@@ -121,7 +121,9 @@ def _sheet(
         unicodedata.normalize("NFC", name.strip()) or f"column {i}" for i, name in enumerate(header, 1)
     )
     unnamed = frozenset(i for i, name in enumerate(header) if not name.strip())
-    return Sheet(file, names, tuple(map(_tidy, columns)), lines, mark, unnamed)
+    # Arrow compiles a pattern anew for each chunk.
+    joined = pa.table(list(columns), names=names).combine_chunks().columns
+    return Sheet(file, names, tuple(map(_tidy, joined)), lines, mark, unnamed)
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -227,9 +229,9 @@ def _read_rows(file: Path, lines: Iterable[str], layout: _Layout) -> Sheet:
     rows, width = _rows(file, lines, layout), len(layout.header)
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     numbers = [np.zeros(0, int)]
-    while batch := list(itertools.islice(rows, max(1, _BATCH_CELLS // width))):
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
         numbers.append(np.array([line for line, _ in batch]))
-        _limit_cells(file, width * sum(map(len, numbers)))
+        _limit_cells(file, width * _BATCH_ROWS * (len(numbers) - 2))
         for chunk, cells in zip(chunks, zip(*(row for _, row in batch), strict=True), strict=True):
             chunk.append(pa.array(cells, pa.string()))
     columns = (pa.chunked_array(chunk, pa.string()) for chunk in chunks)
