@@ -82,5 +82,15 @@ def half_angle_sines(x: Array, y: Array, period: Array | float, weight: Array | 
 
 
 def point_phases(angle_in_turns: Array) -> tuple[Array, Array]:
-    """Sine and cosine once a point. XLA counts these as costly, and so does not fuse them into the pairs."""
-    return jnp.sin(2 * jnp.pi * angle_in_turns), jnp.cos(2 * jnp.pi * angle_in_turns)
+    sin, cos = once_a_point(jnp.sin(2 * jnp.pi * angle_in_turns), jnp.cos(2 * jnp.pi * angle_in_turns))
+    return sin, cos
+
+
+def once_a_point(*values: Array) -> Array:
+    """Functions of single points, stacked, and kept out of the loop over pairs.
+
+    XLA would fuse even a sine into that loop, but not a concatenation. The barrier and the row of zeros keep
+    this one from being simplified away.
+    """
+    stacked = lax.optimization_barrier(jnp.stack([*values, jnp.zeros_like(values[0])]))
+    return stacked[:-1] + stacked[-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +45,7 @@ class Covariance:
         tree, keys = anonymous(node)
         own = [values[key] for key in keys]
         xp = jnp if any(isinstance(value, jax.Array) for value in own) else np
-        theta = xp.concatenate([xp.ravel(value) for value in own]) if own else np.zeros(0)
+        theta: Any = xp.concatenate([xp.ravel(value) for value in own]) if own else np.zeros(0)
         return Covariance(_program(tree, tuple(map(np.shape, own))), theta)
 
     @property

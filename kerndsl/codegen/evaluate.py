@@ -1,7 +1,7 @@
 """A tree as one JAX function of two sets of points.
 
-Points have their columns on the first axis, and their other axes broadcast: (d, m, 1) against (d, 1, n) gives a
-tile, and (d, n) against itself gives a diagonal. The tree's columns must be positions.
+Points have their columns on the first axis, and their other axes broadcast: (d, m, 1) against (d, 1, n) gives
+a tile, and (d, n) against itself gives a diagonal. The tree's columns must be positions.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from kerndsl.catalog.geometry import once_a_point
 from kerndsl.catalog.tails import LOG_ZERO
 from kerndsl.codegen import maps
 from kerndsl.codegen.formulas import evaluate_formula, new_columns
@@ -139,7 +140,7 @@ def map_inputs(node: n.Columns | n.Warp | n.Sphere, values: Values, x: Array) ->
             return jnp.concatenate([new_columns(formula, values, x) for formula in formulas])
         case n.Sphere():
             lon, lat = x[0] * (math.pi / 180), x[1] * (math.pi / 180)
-            return jnp.stack([jnp.cos(lat) * jnp.cos(lon), jnp.cos(lat) * jnp.sin(lon), jnp.sin(lat)])
+            return once_a_point(jnp.cos(lat) * jnp.cos(lon), jnp.cos(lat) * jnp.sin(lon), jnp.sin(lat))
 
 
 def inverse_root(variance: Array) -> Array:
@@ -154,7 +155,7 @@ def slope(function: Callable[[Array], Array], x: Array, column: Any) -> Array:
 
 @functools.lru_cache(maxsize=4096)
 def anonymous(node: n.Node) -> tuple[n.Node, tuple[str, ...]]:
-    """The node with its parameters renamed "0", "1", ... and its labels and pins gone; and their real keys."""
+    """The node with its parameters renamed "0", "1", ... and no labels or pins; and their real keys."""
     keys: dict[str, str] = {}
 
     def visit(syntax: Any) -> Any:

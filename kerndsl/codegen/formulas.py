@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from kerndsl.catalog.geometry import once_a_point
 from kerndsl.language.functions import FUNCTIONS, OPERATORS
 from kerndsl.language.nodes import Call, Expr, Hole, Input, Number, Param, RowFunction
 
@@ -40,5 +41,6 @@ def new_columns(formula: Expr, values: Mapping[str, Any], x: Array) -> Array:
     if isinstance(formula, RowFunction):
         rows = x.reshape(len(x), -1).T
         images = jax.vmap(lambda row: jnp.asarray(formula.function(row), x.dtype).reshape(-1))(rows)
-        return images.T.reshape(-1, *x.shape[1:])
-    return jnp.broadcast_to(jnp.asarray(evaluate_formula(formula, values, x), x.dtype), x.shape[1:])[None]
+        return once_a_point(images.T.reshape(-1, *x.shape[1:]))[0]
+    column = jnp.asarray(evaluate_formula(formula, values, x), x.dtype)
+    return once_a_point(jnp.broadcast_to(column, x.shape[1:]))

@@ -42,7 +42,7 @@ def _variance(covariance: Covariance, origin: Array) -> Array:
 
 
 def draw(node: n.Node, values: Values, columns: int, uniforms: Callable[[int], np.ndarray]) -> Any:
-    """Frozen draws for the tree, nested as it is. `uniforms(width)` gives fresh numbers, one row a frequency."""
+    """Frozen draws, nested as the tree is. `uniforms(width)` gives fresh numbers, one row a frequency."""
     match node:
         case n.Base(entry) if entry.spectrum:
             own = {name: np.asarray(value)[()] for name, value in arguments(node, values).items()}
