@@ -96,7 +96,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Miss:
-    """An attempt whose error was `factor` times too large. `residual` is the diagonal of E, where E is PSD."""
+    """An attempt whose error was `factor` times too large. `residual` is the diagonal of E, if E is PSD."""
 
     choice: Choice
     factor: float
@@ -118,7 +118,7 @@ class Request:
 
 
 class Refusal(Exception):
-    """Why a backend cannot serve a request. `within_reach` is the multiple of the level that it could meet."""
+    """Why a backend cannot serve a request. `within_reach` is the multiple of the level it could meet."""
 
     def __init__(self, reason: str, within_reach: float | None = None) -> None:
         super().__init__(reason)
@@ -127,7 +127,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A backend's proposal. `width` is the padded rank, and `frozen` the arrays that fix it: pivots or draws."""
+    """A backend's proposal. `width` is the padded rank, and `frozen` the NumPy arrays that fix it."""
 
     backend: Backend
     width: int = 0

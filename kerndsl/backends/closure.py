@@ -25,7 +25,7 @@ _NOT_CLOSED = "the rows are not closed under the maps"
 
 @dataclass(frozen=True)
 class Closure:
-    """`points` (columns, orbits) has one point of each orbit, and row i lies at element `steps[i]` of `orbit[i]`.
+    """`points` (columns, orbits) has one point an orbit. Row i lies at element `steps[i]` of `orbit[i]`.
 
     `fixers` (elements, orbits) says which elements keep each point, and `distinct` which give a point that no
     earlier one does. `moves` takes the rows to their places. With `mirrored`, the blocks are real.
@@ -49,7 +49,7 @@ class Closure:
 
 
 def radii(cycles: Sequence[Cycle], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, how far apart arithmetic can leave two equal points, and how far rounding to a file can."""
+    """For each column, how far apart arithmetic can leave equal points, and how far a file's rounding can."""
     touched = np.any([cycle.moved.any(axis=1) for cycle in cycles], axis=0)
     low, high = x.min(axis=1), x.max(axis=1)
     size = np.maximum(-low, high)
@@ -83,7 +83,7 @@ def close(
     radius: np.ndarray,
     mirror: Callable[[np.ndarray], Motion | None],
 ) -> Closure:
-    """The orbits on which the rows lie to within the radius, or a `Refusal` if the rows fill too little of them."""
+    """The orbits on which the rows lie to within the radius, or a `Refusal` if they are too sparse."""
     orders, count = tuple(cycle.order for cycle in cycles), x.shape[1]
     most = min(_MOST_SITES * count // math.prod(orders), count)
     if not most:
@@ -108,7 +108,7 @@ def close(
 def _reduce(cycles: Sequence[Cycle], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's element, and the point of its orbit that the element takes to it.
 
-    Cycles that move points in separate directions reduce one after another. The others are tried in every power.
+    Cycles that move points in separate directions reduce in turn. The others are tried in every power.
     """
     apart: list[int] = []
     for i in sorted(
@@ -144,7 +144,7 @@ def _reduce(cycles: Sequence[Cycle], x: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _cluster(y: np.ndarray, radius: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Labels that are equal for points with no gap wider than the radius in any column, and each label's mean."""
+    """Labels, equal for points with no gap over the radius in any column; and each label's mean."""
     labels, count = np.zeros(y.shape[1], int), 1
     for column, gap in zip(y, radius[:, 0], strict=True):
         if np.ptp(column) <= gap:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kerndsl.analysis.motions import Motion, close
 
-# Where a turn is cut, in steps. Grids fall on simple fractions, and an orbit on the cut would come out as two.
+# Where a turn is cut, in steps. Grids fall on simple fractions, and an orbit on the cut would be split.
 _CUT = (3 - math.sqrt(5)) / 2
 
 

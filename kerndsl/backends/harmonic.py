@@ -25,8 +25,8 @@ from kerndsl.linalg.tiles import Rows, bucket, pad
 
 _UNSEEN = 2e-5  # the most that snapping may move the process, in squared standard deviations
 _CHECKED = 64  # rows on which that is checked: those that move most, and as many spread evenly
-_USUAL_STEPS = 60
-_SOLVES_A_PREDICTION = 16  # variances take a solve for each tile of new rows
+_USUAL_STEPS = 150
+_SOLVES_A_PREDICTION = 8  # variances take a solve for each tile of new rows
 
 
 def symmetric_terms(terms: Sequence[Term], problem: Problem) -> tuple[Term, ...]:
@@ -162,6 +162,7 @@ class Harmonic(Backend):
         cube = entries * size * (1 if real else 2) / FLOPS
         sweep = 16 * entries / BANDWIDTH + 4 * entries * rank / FLOPS + 4 * elements * size * transform
         seconds, numbers = seconds + 2 / 3 * cube + sweep, numbers + entries + 4 * rank * elements * size
+        numbers += 2 * entries / blocks  # the block at work
         if self.iterates:
             seconds += 2 * sweep * _USUAL_STEPS * (_SOLVES_A_PREDICTION if goal.query == "predict" else 1)
         elif exceptions:

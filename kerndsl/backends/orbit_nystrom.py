@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from kerndsl.backends import blocks, cost, landmarks
-from kerndsl.backends.base import Backend, Choice, Group, Problem, Refusal, Request
+from kerndsl.backends import blocks, landmarks
+from kerndsl.backends.base import Backend, Choice, Group, Miss, Problem, Refusal, Request
 from kerndsl.backends.cycles import images
 from kerndsl.backends.harmonic import symmetric_terms
 from kerndsl.backends.nystrom import extrapolate
+from kerndsl.backends.orbit_pivots import OrbitCholesky
+from kerndsl.backends.pivots import centre_distances, draw_rows
 from kerndsl.backends.symmetry import Symmetry, seen_through
 from kerndsl.codegen import Covariance
 from kerndsl.codegen.evaluate import Values
@@ -24,11 +25,10 @@ from kerndsl.language import nodes as n
 from kerndsl.linalg.fourier import Fourier, halved
 from kerndsl.linalg.lowrank import block_diagonal
 from kerndsl.linalg.matrix import gram_tile
-from kerndsl.linalg.tiles import Rows, bucket, pad
-from kerndsl.linalg.whitening import DEPENDENT
+from kerndsl.linalg.tiles import Rows, bucket
 from kerndsl.numerics import pytree
 
-_SAMPLE = 2048  # rows on which landmarks are chosen, at the least
+_SAMPLE = 4096  # rows on which landmarks are chosen, at the least
 _FIRST_TRY = 8
 
 
@@ -136,7 +136,6 @@ class OrbitNystrom(Backend):
         assert symmetry is not None
         self.symmetry, self._slots = symmetry, _slots(symmetry.orders)[0]
         self._frame = fill(group.frame, symmetry.frame)
-        self._search: OrbitCholesky | None = None
 
     @classmethod
     def takes_pin(cls, group: Group, problem: Problem) -> bool:
@@ -153,6 +152,8 @@ class OrbitNystrom(Backend):
         return len(self._slots)
 
     def propose(self, request: Request) -> Choice:
+        if self.blocks <= 2 and not request.asked:
+            raise Refusal("so few blocks save nothing over nystrom")
         pin, problem, most = self.group.pin, self.problem, request.max_width // self._slots.size
         method, count = (
             pin.landmarks if pin else None,
@@ -196,21 +197,23 @@ class OrbitNystrom(Backend):
             raise Refusal(f"needs over {last:,} landmarks", request.miss.factor if request.miss else None)
         return count
 
-    def _start(self, weights: np.ndarray, size: int, residual: np.ndarray | None = None) -> OrbitCholesky:
-        """A search on rows drawn evenly, and on as many again of those with the largest residual."""
-        problem, count = self.problem, len(weights)
-        worst = np.zeros(0, int) if residual is None else np.argsort(-residual * weights)[:size]
-        others = np.setdiff1d(np.arange(count), worst) if len(worst) else np.arange(count)
-        drawn = self.generator(size).choice(others, min(size, len(others)), replace=False)
-        sample = np.concatenate([drawn, worst])
-        mass = weights[sample] * np.append(
-            np.full(len(drawn), len(others) / max(len(drawn), 1)), np.ones(len(worst))
-        )
+    def _start(self, weights: np.ndarray, size: int, miss: Miss | None = None) -> OrbitCholesky:
+        """A search that keeps a miss's landmarks. Its sample favours rows that were missed, or far off."""
+        problem, count, residual = self.problem, len(weights), miss.residual if miss else None
+        sample, mass = np.arange(count), weights
+        if count > 2 * size:
+            score = centre_distances(problem.points.T) if residual is None else residual * weights
+            sample, share = draw_rows(score, residual is None, size, self.generator(size))
+            mass = weights[sample] / share
         # The frame's heights weigh the rows, and the factorisation is of the kernel within it.
-        framed = blocks.variances(Covariance.of(self.group.node, problem.values), problem)[sample]
+        mass = mass * blocks.variances(Covariance.of(self.group.node, problem.values), problem)[sample]
         kernel = Covariance.of(self.symmetry.within(self.group.core), problem.values)
         x = seen_through(self._frame, problem, problem.points[sample])
-        return OrbitCholesky(kernel, self.symmetry, x, mass * framed, self.generator(size, 1))
+        kept = miss.choice.frozen["landmarks"].T if miss else x[:, :0]
+        mass = np.append(np.zeros(kept.shape[1]), mass)
+        search = OrbitCholesky(kernel, self.symmetry, np.hstack([kept, x]), mass, self.generator(size, 1))
+        search.take_first(kept.shape[1])
+        return search
 
     def _pivots_to_count(self, count: int) -> np.ndarray:
         search = self._start(np.ones(len(self.problem.points)), max(_SAMPLE, 8 * count))
@@ -219,11 +222,13 @@ class OrbitNystrom(Backend):
         return search.landmarks
 
     def _pivots_to_level(self, request: Request, most: int) -> np.ndarray:
-        level, least, miss = 0.5 * request.level, 0, request.miss
+        level, least, miss = request.level, 0, request.miss
+        if len(self.problem.points) > 2 * _SAMPLE:
+            level *= 0.5  # the factor fits its own sample better than the other rows
         if miss and miss.residual is not None:
             least = len(miss.choice.frozen["landmarks"]) + 1
             level = min(level, 0.3 * (request.goal.weights @ miss.residual) / miss.factor)
-        search = self._start(request.goal.weights, max(_SAMPLE, 8 * least), miss.residual if miss else None)
+        search = self._start(request.goal.weights, max(_SAMPLE, 8 * least), miss)
         while (count := len(search.pivots)) < least or search.levels[-1] > level or count < _padded(count):
             late = search.seconds > request.patience
             needed = extrapolate(search.levels, level, _FIRST_TRY) if late else count + 1
@@ -240,56 +245,3 @@ class OrbitNystrom(Backend):
 
 def _padded(count: int) -> int:
     return max(count, 1) if count <= 8 else bucket(count, step=2)
-
-
-class OrbitCholesky:
-    """Randomly pivoted Cholesky that takes a whole orbit at a time, as one step in each frequency.
-
-    `levels[m]` is the residual after m landmarks, as a share of each point's variance, summed by `mass`.
-    """
-
-    def __init__(
-        self,
-        kernel: Covariance,
-        symmetry: Symmetry,
-        x: np.ndarray,
-        mass: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        self.kernel, self.symmetry, self.rng, self.x = kernel, symmetry, rng, x
-        self._padded = jnp.asarray(pad(x, bucket(x.shape[1]), "edge"))
-        self.residual = blocks.variances(kernel, Problem(x.T, {}, 0)).copy()
-        self._floor = 8 * symmetry.size * DEPENDENT * self.residual
-        self._mass = mass / np.where(self.residual > 0, self.residual, 1)
-        self._factor = np.empty((len(halved(symmetry.orders)[0]), _FIRST_TRY, x.shape[1]), complex)
-        self.pivots: list[int] = []
-        self.levels, self.seconds = [float(self._mass @ self.residual)], 0.0
-
-    @property
-    def landmarks(self) -> np.ndarray:
-        # A kernel that is 0 everywhere has no pivots; any point gives it its factor of zeros.
-        return self.x[:, self.pivots or [0]].T
-
-    def advance(self) -> bool:
-        """Add a landmark, unless all that is left is rounding error."""
-        if not (total := (weights := self._mass * self.residual).sum()) > 0:
-            return False
-        orders, count = self.symmetry.orders, len(self.pivots)
-        pivot, (kept, pairs) = int(self.rng.choice(len(weights), p=weights / total)), halved(orders)
-        orbit = images(self.symmetry.cycles, self.x[:, [pivot]])[:, :, 0].T
-        lags = blocks.finite(blocks.columns(self.kernel, orbit, self._padded)[:, : len(weights)])
-        rows = np.fft.fftn(lags.reshape(*orders, -1), axes=range(len(orders))).reshape(len(lags), -1)[kept]
-        floor, known = 2 * DEPENDENT * rows[:, pivot].real.max(), self._factor[:, :count]
-        rows -= (known[:, None, :, pivot].conj() @ known)[:, 0]
-        own = rows[:, [pivot]].real
-        rows *= np.where(own > floor, 1 / np.sqrt(np.maximum(own, math.ulp(0))), 0)
-        if count == self._factor.shape[1]:
-            self._factor = np.concatenate([self._factor, np.empty_like(self._factor)], axis=1)
-        self._factor[:, count] = rows
-        self.residual -= pairs / len(lags) @ (rows.real**2 + rows.imag**2)
-        self.residual[pivot] = 0
-        self.residual[~(self.residual > self._floor)] = 0
-        self.pivots.append(pivot)
-        self.levels.append(float(self._mass @ self.residual))
-        self.seconds += 4 * cost.DISPATCH + 16 * known.size / cost.BANDWIDTH + 1e-8 * lags.size
-        return True

@@ -35,7 +35,7 @@ def _inclusion(priority: np.ndarray, count: int) -> np.ndarray:
     return probability
 
 
-def _radii(x: np.ndarray) -> np.ndarray:
+def centre_distances(x: np.ndarray) -> np.ndarray:
     """The squared distance of each point (columns, rows) from the centre, in units of the columns' spread."""
     some = x[:, :: max(1, x.shape[1] // _SAMPLE)]
     centre, spread = some.mean(axis=1, keepdims=True), some.std(axis=1, keepdims=True)
@@ -46,7 +46,7 @@ def _radii(x: np.ndarray) -> np.ndarray:
     return radii
 
 
-def _draw(
+def draw_rows(
     score: np.ndarray, by_rank: bool, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """At most `size` rows with the probability of each: half evenly, and half among those of high score."""
@@ -108,8 +108,11 @@ class PartialCholesky:
             self.sample, share, padded = np.arange(count), np.ones(count), None
         else:
             # Until it is known, the residual is likely to be largest in the rows farthest from the centre.
-            score = _radii(self._rows.x[:, :count]) if residual is None else residual * self.weights
-            (self.sample, share), padded = _draw(score, residual is None, self._size, self.rng), self._size
+            score = centre_distances(self._rows.x[:, :count]) if residual is None else residual * self.weights
+            (self.sample, share), padded = (
+                draw_rows(score, residual is None, self._size, self.rng),
+                self._size,
+            )
         self._x = jax.device_put(Rows.of(self.points[self.sample], padded).x)
         self._mass = self.weights[self.sample] / share
         self._floor = 2 * DEPENDENT * self.variances[self.sample]

@@ -1,6 +1,6 @@
 """The symmetry that an `hkd` declares, and which terms of the kernel are proved to share it.
 
-The maps act on the columns that the `hkd` sees. Its *view* is the selections, warps and `sphere` that lead there.
+The maps act on the columns that the `hkd` sees. Its *view* is the selections and input maps that lead there.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ def seen_through(frame: n.Node, problem: Problem, points: np.ndarray) -> np.ndar
 
 @dataclass(frozen=True, eq=False)
 class Symmetry:
-    """The maps of `split`, as they act on the `width` columns of `view`, of which it sees those in `selection`."""
+    """The maps of `split` on the `width` columns of `view`, of which the split sees those in `selection`."""
 
     problem: Problem
     split: n.Harmonic
@@ -188,7 +188,8 @@ class Symmetry:
         return all(
             invariance.holds(
                 core,
-                *map(self._lifted, (condition.left, condition.right)),
+                self._lifted(condition.left),
+                self._lifted(condition.right),
                 exact=all(isinstance(cyclic, n.Reflect | n.Permute) for cyclic in condition.maps),
             )
             for condition in motions.conditions(self.split.maps, parameters, len(self.selection))
@@ -197,7 +198,7 @@ class Symmetry:
     def mirror(self, node: n.Node, x: np.ndarray) -> Motion | None:
         """A reflection that reverses every map, leaves the kernel as it is, and comes near to keeping x.
 
-        If it does keep one point of each orbit, k(Gx, x') = k(G⁻¹x, x') between those, and the blocks are real.
+        If it keeps one point of each orbit, k(Gx, x') = k(G⁻¹x, x') between those, and the blocks are real.
         """
         whole = rest = Motion.rest(self.width)
         for cycle in (cycle for cycle in self.cycles if cycle.order > 2):

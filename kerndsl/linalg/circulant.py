@@ -1,8 +1,8 @@
 """A matrix on whole orbits of a commutative group, as the independent blocks that a DFT along them leaves.
 
-A *site* is an element g and an orbit a, numbered g · orbits + a. Between sites K is C[g - h][a, b], so block t is
-Σₛ exp(-2πi t·s) C[s]. Blocks are Hermitian, and real if C[-s] = C[s]. A short orbit has one site for each of its
-distinct points and takes no part in the frequencies that would tell the others apart; its `gain` is 0 there.
+A *site* is an element g and an orbit a, numbered g · orbits + a. Between sites K is C[g - h][a, b], so block
+t is Σₛ exp(-2πi t·s) C[s]. Blocks are Hermitian, and real if C[-s] = C[s]. A short orbit uses one site for
+each distinct point, and takes no part in the frequencies that tell its copies apart: its `gain` is 0 there.
 
 A stack of blocks is (frequencies, orbits, orbits), and vectors in their basis are (frequencies, c, orbits).
 """
@@ -52,7 +52,7 @@ def rewrite_blocks(function: Callable[..., tuple[Array, T]], stack: Array, *othe
 
 @pytree
 class Circulant:
-    """`images` (columns, elements, orbits) are the sites' points. `gain` is √(elements / size of the orbit)."""
+    """`images` (columns, elements, orbits) are the sites' points. `gain` is √(elements / orbit's size)."""
 
     gram: Gram
     images: Array
@@ -65,7 +65,7 @@ class Circulant:
         return self.images.shape[2]
 
     def analyse(self, v: Array) -> Array:
-        """From (c, sites) to the blocks' basis. Real blocks take real and imaginary parts as rows of their own."""
+        """From (c, sites) to the blocks' basis. For real blocks, imaginary parts are rows of their own."""
         grid = v.reshape(len(v), self.fourier.size, self.orbits).swapaxes(0, 1)
         parts = self.fourier.forward(grid) * (self.gain[:, None] / math.sqrt(self.fourier.size))
         return jnp.concatenate(list(parts), axis=1) if self.real else as_numbers(parts)
@@ -97,7 +97,7 @@ class Circulant:
         return as_numbers(parts * (self.gain[:, :, None] * self.gain[:, None] / self.fourier.size))
 
     def _tiling(self) -> tuple[int, int, np.ndarray]:
-        """The height and width of a tile of all the blocks, and the corners of those that cover the upper halves."""
+        """The height and width of a tile of all the blocks, and the corners of those in the upper halves."""
         width = tile_size(self.orbits, 256 if self.fourier.size <= 16 else 160)
         most = max(1, _TILE_ENTRIES // (width * len(self.fourier.kept) * (1 if self.real else 2)))
         height = max(h for h in range(1, min(width, most) + 1) if width % h == 0)
@@ -123,7 +123,7 @@ class Circulant:
         height, width, corners = self._tiling()
         tile = self._tiler(height, width)
 
-        def step(stack: Array, at: Array) -> tuple[Array, None]:
+        def step(stack: Array, at: Any) -> tuple[Array, None]:
             return lax.dynamic_update_slice(stack, as_numbers(tile(self.gram, *at)), (0, *at)), None
 
         shape = (*self.gain.shape, self.orbits)
@@ -146,7 +146,7 @@ class Circulant:
         height, width, corners = self._tiling()
         tile = self._tiler(height, width)
 
-        def step(total: Gram, at: Array) -> tuple[Gram, None]:
+        def step(total: Gram, at: Any) -> tuple[Gram, None]:
             above = jnp.sign(at[1] + np.arange(width) - at[0] - np.arange(height)[:, None])
             own = as_parts(lax.dynamic_slice(weights, (0, *at), (len(weights), height, width)))
             cotangent = own * self.fourier.pairs[:, None, None] * (0.5 + 0.5 * above)
@@ -156,11 +156,12 @@ class Circulant:
         return dataclasses.replace(without_gradient(self), gram=gram)
 
     def factorize(self, noise: Array, b: Array) -> tuple[BlockCholesky, Array]:
-        """Of K plus one noise an orbit; and the solution for b, (c, sites), found while each block is in cache."""
+        """Of K plus one noise an orbit; and the solution for b, found while each block is in cache."""
         alive = self.gain > 0
 
         def factor(upper: Array, diagonal: Array, b: Array) -> tuple[Array, Any]:
-            lower = lax.linalg.cholesky(upper.conj().T + jnp.diag(diagonal), symmetrize_input=False)
+            shifted = jnp.where(jnp.eye(len(upper), dtype=bool), upper + diagonal, upper)
+            lower = lax.linalg.cholesky(shifted.conj().T, symmetrize_input=False)
             return lower.T, (jnp.diagonal(lower).real ** 2, _solve(lower.T, b))
 
         stack, (pivots, x) = rewrite_blocks(

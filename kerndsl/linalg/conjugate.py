@@ -18,7 +18,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 
 def conjugate_gradients(times: Operator, precondition: Operator, b: Array, tol: Any, norm: Array) -> Array:
-    """b A⁻¹, where `norm` is about ‖A‖. A row whose residual is neither within tol ‖b‖ nor at rounding is NaN."""
+    """b A⁻¹, with `norm` about ‖A‖. A row whose residual is above both tol ‖b‖ and rounding is NaN."""
     # Each row is scaled to about 1, so that no square underflows or overflows.
     scale = jnp.max(jnp.abs(b), axis=1, keepdims=True)
     b = b / jnp.where(scale > 0, scale, 1)
@@ -28,7 +28,7 @@ def conjugate_gradients(times: Operator, precondition: Operator, b: Array, tol: 
         allowed = jnp.maximum(tol * size, _ROUNDING * jnp.sqrt(_dot(norm * x, norm * x)))
         return jnp.sqrt(_dot(residual, residual)) > share * allowed
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         x, residual, direction, previous, steps = state
         active, preconditioned = unmet(x, residual, 0.25), precondition(residual)
         current = _dot(residual, preconditioned)
@@ -37,7 +37,7 @@ def conjugate_gradients(times: Operator, precondition: Operator, b: Array, tol: 
         length = jnp.where(active, current / _dot(direction, image), 0)
         return x + length * direction, residual - length * image, direction, current, steps + 1
 
-    def restart(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def restart(state: Any) -> Any:
         x, residual, steps, restarts = state
         x, *_, steps = lax.while_loop(
             lambda state: unmet(*state[:2], 0.25).any() & (state[-1] < _MOST_STEPS),

@@ -1,7 +1,7 @@
 """The discrete Fourier transform of real functions on a product of cyclic groups.
 
-Elements and frequencies are both numbered with the last factor varying fastest. Of two opposite frequencies only
-the first is kept, since the other holds its conjugate.
+Elements and frequencies are both numbered with the last factor varying fastest. Of two opposite frequencies
+only the first is kept, since the other holds its conjugate.
 """
 
 from __future__ import annotations
@@ -15,10 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from kerndsl.linalg.tiles import matmul
+from kerndsl.linalg.tiles import matmul, pad
 from kerndsl.numerics import pytree, static
 
 _LARGEST_MATRIX = 1200  # up to this many elements, a matrix product beats the FFT
+_FOLDED = 128  # frequencies, from which a cosine transform gains by one step of the FFT
 
 
 def difference(orders: tuple[int, ...], g: Any, h: Any) -> Any:
@@ -51,7 +52,7 @@ def _waves(orders: tuple[int, ...]) -> np.ndarray:
 
 @pytree
 class Fourier:
-    """A spectrum is (parts, frequencies, ...): its real part and, if any order exceeds 2, its imaginary part."""
+    """A spectrum is (parts, frequencies, ...): the real part, and the imaginary if an order exceeds 2."""
 
     orders: tuple[int, ...] = static()
     waves: Any
@@ -91,10 +92,24 @@ class Fourier:
         if self.waves is None:
             return lambda half: self.backward(half[None])[None, self.kept]
         cosines = self.waves[0][:, self.kept] * self.pairs
-        return lambda half: matmul(cosines, half.reshape(len(half), -1)).reshape(1, *half.shape)
+        count = len(cosines)
+        if len(self.orders) > 1 or self.size % 2 or count < _FOLDED:
+            return lambda half: matmul(cosines, half.reshape(count, -1)).reshape(1, *half.shape)
+        # Steps s and T/2 - s weigh alike at even frequencies and opposite at odd ones. That halves the work.
+        near = -(-count // 2)
+        folded = pad(cosines[:, :near].T, 2 * near).T * np.where(2 * np.arange(near) == count - 1, 0.5, 1)
+        evens, odds = folded[0::2], folded[1::2]
+
+        def transform(half: Array) -> Array:
+            flat = half.reshape(count, -1)
+            first, second = flat[:near], flat[::-1][:near]
+            both = jnp.stack([matmul(evens, first + second), matmul(odds, first - second)], axis=1)
+            return both.reshape(2 * near, -1)[:count].reshape(1, *half.shape)
+
+        return transform
 
     def backward(self, spectrum: Array) -> Array:
-        """Σₜ exp(2πi t·s) spectrum[t] over all frequencies, which undoes `forward` but for a factor of `size`."""
+        """Σₜ exp(2πi t·s) spectrum[t] over all frequencies: `size` times the inverse of `forward`."""
         flat = spectrum.reshape(*spectrum.shape[:2], -1) * self.pairs[:, None]
         if self.waves is None:
             whole = jnp.zeros((self.size, flat.shape[2]), complex)

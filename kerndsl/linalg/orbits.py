@@ -1,8 +1,8 @@
 """Rows that lie on the sites of a `Circulant`: in any order, some repeated, some missing, with any noise.
 
-Rows that share a site merge into one of their joint precision. That leaves M = B + Δ on the sites, where B has
-each orbit's least noise and so splits into blocks, and Δ is the rest: infinite where no row is. The sites with
-Δ > 0 are *exceptions*. A Schur complement on them makes the solve direct; without one, B is a preconditioner.
+Rows that share a site merge into one of their joint precision. That leaves M = B + Δ on the sites, where B
+has each orbit's least noise and so splits into blocks, and Δ is the rest: infinite where no row is. The sites
+with Δ > 0 are *exceptions*. A Schur complement on them gives a direct solve; without one, B preconditions.
 """
 
 from __future__ import annotations
@@ -83,7 +83,7 @@ class OrbitGram:
 
 @pytree
 class Merged:
-    """Each site's noise; and for each row its share of its site's precision, and its own if it has company."""
+    """Each site's noise; each row's share of its site's precision, and its own where it has company."""
 
     diagonal: Array
     noise: Array
@@ -136,7 +136,7 @@ class Schur:
         return Schur(sites, scale, Cholesky.of(block, len(sites)))
 
     def project(self, circulant: Circulant, lags: Array) -> tuple[Array, Array]:
-        """The diagonal blocks of s S⁻¹ s; and the diagonal of M⁻¹ at exceptions that have rows, of S⁻¹ s B⁻¹ / s."""
+        """The diagonal blocks of s S⁻¹ s; and the diagonal of S⁻¹ s B⁻¹ / s, which is M⁻¹'s where a row is."""
         width = self.cholesky.width
 
         def step(i: Any, j: Any, inverse: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -225,7 +225,7 @@ class OrbitCore:
     def _orbit_traces(self, diagonals: Array) -> Array:
         """The sum of a matrix's diagonal over each orbit, from the diagonals of its blocks."""
         circulant = self.gram.circulant
-        return matmul(circulant.fourier.pairs, diagonals.real * (circulant.gain > 0))
+        return matmul(jnp.asarray(circulant.fourier.pairs), diagonals.real * (circulant.gain > 0))
 
     def inverse_diagonal(self) -> Array:
         circulant, inverse = self.gram.circulant, self.cholesky.inverse()
@@ -243,7 +243,7 @@ class OrbitCore:
         return self._on_rows(diagonal) - self.merged.share**2 * lost
 
     def gradient(self, x: Array, weights: Array, count: int) -> tuple[OrbitGram, Array]:
-        """Only the diagonal blocks of M⁻¹ meet ∂K. The sites of an orbit that are no exceptions have one noise
+        """Only the diagonal blocks of M⁻¹ meet ∂K. An orbit's sites that are no exceptions have one noise
         between them, so they share the gradient of logdet in it equally."""
         gram, circulant, schur = self.gram, self.gram.circulant, self.schur
         z = circulant.analyse(gram.collect(x))

@@ -23,7 +23,7 @@ class Core(Protocol):
 
     @property
     def direct(self) -> bool:
-        """Whether `solve` applies B⁻¹. If not it is a preconditioner, and only `times` and `colour` are asked."""
+        """Whether `solve` applies B⁻¹. If not it preconditions, and `colour` stands in for `whiten`."""
 
     @property
     def stable(self) -> bool:

@@ -72,7 +72,10 @@ def explain(
         f"{report.goal.query} · {len(layout.problem.points):,} rows · tol {tol:g} · "
         f"about {show_seconds(layout.cost.seconds)}, {show_bytes(layout.cost.bytes)}"
     )
-    lost = " · ".join(f"{name} ({reason})" for name, reason in report.decision.runners_up.items())
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in report.decision.runners_up.items():
+        by_reason.setdefault(reason, []).append(name)
+    lost = " · ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
     notes = [*notes, *(note for choice in layout.choices for note in choice.backend.notes(choice))]
     body = _table(_rows(lines[0] if len(lines) == 1 else _Line("sum", (), lines)))
     return Explanation(
@@ -82,7 +85,7 @@ def explain(
 
 def _error(choice: Choice, report: Report) -> str:
     if choice not in report.errors:
-        return "exact"
+        return "residual ≤ tol" if choice.backend.queries else "exact"
     # The trace of a PSD error is a bound; what is checked on probe rows is an estimate.
     bound = choice.backend.accuracy == "bound" and not report.probed
     return f"error {'≤' if bound else '≈'} {report.errors[choice]:.1e} ({'bound' if bound else 'estimate'})"

@@ -115,10 +115,8 @@ class Layout:
         gram = not pairwise and (self.goal.work == "inverse" or self.goal.query in ("eigh", "hsic"))
         small = min(rank, rows) if gram else whitened
         flops = 2.5 * rows * small * (rank if gram else small) + 4 * small**3
-        # Whitening takes 1.5 of those 2.5 products, and most of the rest, unless it goes block by block.
-        flops -= sum(
-            (1.5 * rows + 2 * c.width) * c.width**2 * max(0, 1 - 2 / c.backend.blocks) for c in self.low
-        )
+        # Most of the whitening goes where it can be done block by block.
+        flops -= sum((rows / 2 + c.width) * c.width**2 * max(0, 1 - 2 / c.backend.blocks) for c in self.low)
         # The data, a few vectors, the small matrices, and the tiles in flight.
         numbers = rows * (2 * columns + 8) + 10 * small**2 + 4 * rank * min(rows, row_tile(rank))
         match self.goal.work:

@@ -62,7 +62,8 @@ def holding_layout(plan: Plan, query: str, ranges: Mapping[str, Any] | None) -> 
         example = ", ".join(f'"{key}": (low, high)' for key in list(plan.params)[-3:])
         raise PlanError(
             f"no backend that holds for all parameter values is affordable on {len(plan.points):,} rows",
-            f"Give the box in which they will move, as in ranges={{{example}}},\nor pin a size, as in nystrom(k, rank=500).",
+            f"Give the box in which they will move, as in ranges={{{example}}},\n"
+            "or pin a size, as in nystrom(k, rank=500).",
         ) from None
 
 
@@ -88,7 +89,7 @@ def _for_box(plan: Plan, query: str, box: dict[str, np.ndarray]) -> Layout:
     """Size for the worst setting found, and add landmarks until no setting is too far off."""
     rng = np.random.default_rng(plan.runner.problem.seed)
     inside = [
-        {key: _between(*ends, rng.uniform(size=ends.shape[1:])) for key, ends in box.items()}
+        {key: _between(ends[0], ends[1], rng.uniform(size=ends.shape[1:])) for key, ends in box.items()}
         for _ in range(_INTERIOR_SETTINGS)
     ]
     setting = plan.params | {key: np.clip(plan.params[key], *ends) for key, ends in box.items()}
@@ -162,7 +163,7 @@ def _excess(plan: Plan, query: str, frozen: Frozen, rows: np.ndarray) -> Callabl
 def _worst_corner(
     setting: Setting, box: dict[str, np.ndarray], excess: Callable[[Setting], float]
 ) -> Setting:
-    """Move each parameter in turn to its worse end. Twice, since one may matter only once another has moved."""
+    """Move each parameter in turn to its worse end. Twice, as one may matter only once another has moved."""
     for key in [*box, *box]:
         setting = max((setting | {key: end} for end in box[key]), key=excess)
     return setting

@@ -48,7 +48,7 @@ def _is_enough(best: Layout, rival: type[Backend]) -> bool:
 
 @dataclass
 class Planner:
-    """`backend` is "auto" or a name; `seconds` is the longest that a query may take, as the cost model counts."""
+    """`backend` is "auto" or a name; `seconds` is the most that a query may take, in the cost model."""
 
     problem: Problem
     terms: Terms

@@ -74,8 +74,8 @@ def split(tree: n.Node) -> Terms:
             case n.Pin(n.Named(inner, name)):
                 return visit(dataclasses.replace(node, inner=inner), framed, (*names, name))
             case n.Pin(inner):
-                if terms := visit(inner, lambda core: core, names):
-                    pinned.append(Group(tuple(terms), framed(OPENING), node))
+                if own := visit(inner, lambda core: core, names):
+                    pinned.append(Group(tuple(own), framed(OPENING), node))
                 return []
         if layer := peel(node):
             return visit(layer[1], lambda core: framed(layer[0](core)), names)

@@ -127,6 +127,9 @@ def test_emitted_functions_hold_at_other_values():
     uneven = {"noise": np.linspace(0.1, 1, len(GRID))}
     f = kd.emit.log_likelihood(kd.compile(GLOBAL, GRID, np.full(len(GRID), 0.1)))
     assert f(uneven, y) == pytest.approx(dense.at(uneven).log_likelihood(y), rel=1e-10)
+    boxed = kd.emit.log_likelihood(kd.compile(GLOBAL, GRID, np.full(len(GRID), 0.1)), ranges={})
+    assert boxed({}, y) == pytest.approx(dense.log_likelihood(y), rel=1e-10)
+    assert np.isnan(boxed(uneven, y))
     k = kd.kernel(f"{GLOBAL} + White() * Rescaling(exp(a * x[0]))", a=0.0)
     value = Objective(kd.compile(k, GRID, 0.1), y).value({"a": 0.01})
     assert value == pytest.approx(Dense(k, GRID, 0.1).at({"a": 0.01}).log_likelihood(y), rel=1e-10)

@@ -9,7 +9,10 @@ from orbits import normal, rotated
 from reference import Dense
 
 import kerndsl as kd
+from kerndsl.backends.base import Miss
+from kerndsl.numerics import float64
 from kerndsl.planner import Objective
+from kerndsl.planner.search import Attempts
 
 X, Y, Z = normal(200, 3), normal(200, seed=1), np.vstack([normal(4, 3, seed=2), [[0, 0, 0.5]]])
 MIRRORED = np.vstack([Z, Z * [1, 1, -1]])
@@ -70,3 +73,15 @@ def test_the_parts_are_positive_semidefinite_and_sum_to_the_kernel():
     ]
     assert min(np.linalg.eigvalsh(part)[0] for part in parts) > -1e-13
     assert sum(parts) == pytest.approx(Dense("Matern32(1.5)", X[:30]).K, abs=1e-13)
+
+
+def test_a_second_attempt_keeps_the_landmarks_of_the_first():
+    plan = kd.compile("hkd(RBF(1), rotate(5))", X[:, :2], 0.1, backend="harmonic")
+    goal, attempts = plan.goal("logdet"), Attempts()
+    with float64():
+        (first,) = plan.runner.planner.choose(goal, attempts).layout.choices
+        attempts.misses[first.backend] = Miss(first, 100, np.full(len(X), 1e-8))
+        (second,) = plan.runner.planner.choose(goal, attempts).layout.choices
+    old, new = first.frozen["landmarks"], second.frozen["landmarks"]
+    assert len(new) > len(old)
+    assert np.array_equal(new[: len(old)], old)
