@@ -118,7 +118,7 @@ class Conditioned(State):
         """A component's terms (None for all), and whether the mean counts in it."""
         if component is None:
             return None, True
-        if component == "mean" and "mean" not in self.kernel.components:
+        if str(component) == "mean" and "mean" not in self.kernel.components:
             return [], True
         return self.posterior.components.indices(component, ["mean"] * (self.data.mean != "zero")), False
 

@@ -83,6 +83,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
         transform = TRANSFORMS[one_of(vars(self)["transform"], "transform", TRANSFORMS)]
         optimize = one_of(self.optimize, "optimize", (True, False))
         restarts = None if self.restarts is None else whole_number(self.restarts, "restarts", 0)
+        if not (progress is None or callable(progress)):
+            remedy = "Give a function of (stage, evaluations, log_likelihood), such as print."
+            raise DataError(f"progress={progress!r} is not a function", remedy)
         table = table_of(X, type(self).__name__)
         k, points = kernel(self.kernel).meet(X)
         if mean != "zero" and "mean" in k.components:

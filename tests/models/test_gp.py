@@ -295,6 +295,7 @@ def test_a_failed_fit_or_update_leaves_the_model_as_it_was():
         (lambda gp: given(transform="log").fit(X, y - y[3]), "needs y above 0, and row"),
         (lambda gp: given(noise=-1).fit(X, y), "cannot be negative"),
         (lambda gp: given(noise=[1, 2]).fit(X, y), r"shape \(60,\) is needed"),
+        (lambda gp: given().fit(X, y, progress=True), "not a function"),
         (lambda gp: given(random_state=-1).fit(X, y), "random_state"),
         (lambda gp: given("mean = RBF(1); mean").fit(X, y), "kept for the model's mean"),
         (lambda gp: gp.predict(NEW, component="slo"), "Did you mean 'slow'"),

@@ -159,8 +159,8 @@ def test_other_values_and_a_growing_model_seldom_compile(compilations):
 
 PEAK_MEMORY = """
 import re, pathlib, numpy as np, kerndsl as kd
-X = np.linspace(0, 1, 2000)[:, None]
-for kernel, rows in [("RBF(0.2)", 10**6), ("exact(Matern32(0.2))", 70_000)]:
+for kernel, training, rows in [("RBF(0.2)", 2000, 10**6), ("exact(Matern32(0.2))", 400, 350_000)]:
+    X = np.linspace(0, 1, training)[:, None]
     gp = kd.GPRegressor(kernel, 0.01, optimize=False).fit(X, np.sin(6 * X[:, 0]))
     new = np.linspace(0, 1, rows)[:, None]
     mean, std = gp.predict(new, return_std=True)
