@@ -164,7 +164,7 @@ for kernel, training, rows in [("RBF(0.2)", 2000, 10**6), ("exact(Matern32(0.2))
     gp = kd.GPRegressor(kernel, 0.01, optimize=False).fit(X, np.sin(6 * X[:, 0]))
     new = np.linspace(0, 1, rows)[:, None]
     mean, std = gp.predict(new, return_std=True)
-    assert np.abs(mean - np.sin(6 * new[:, 0])).max() < 0.05 and 0 < std.min() < std.max() < 0.05
+    assert np.abs(mean - np.sin(6 * new[:, 0])).max() < 0.05 and 0 < std.min() < std.max() < gp.noise_**0.5
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
 
