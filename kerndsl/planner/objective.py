@@ -19,6 +19,7 @@ from kerndsl.linalg import gaussian
 from kerndsl.linalg.gaussian import Regression
 from kerndsl.linalg.matrix import Solver
 from kerndsl.linalg.tiles import Rows, fenced, matmul, put_tile, take_tile, tile_size
+from kerndsl.linalg.woodbury import WoodburySolver
 from kerndsl.numerics import compiled, float64
 from kerndsl.planner.frozen import Frozen
 from kerndsl.planner.layout import Layout
@@ -28,7 +29,9 @@ from kerndsl.planner.system import errors_of
 __all__ = ["AFFORDABLE", "Evaluation", "Expansion", "Objective", "can_afford", "row_slopes"]
 
 _TILE = 384
-_CURVATURE_TOL = 1e-4  # of the solves behind the information, which only shapes a step
+# The residual allowed in a fit's solves. The information only shapes a step; and what Woodbury's formula
+# leaves over lies along the features, where A⁻¹ is small, so its stalling on rounding need not fail a step.
+_STEP_TOL = 1e-3
 
 
 class Evaluation(NamedTuple):
@@ -43,7 +46,7 @@ class Expansion(NamedTuple):
     """The log likelihood to second order, in a vector of coordinates.
 
     With r the residuals and α = A⁻¹r, `information` is ½ (∂ᵢA α)ᵀ A⁻¹ (∂ⱼA α): the average of the observed
-    and the expected information, less terms of mean 0. `quadratic` is rᵀα, and `pull` its part of the gradient.
+    and the expected information, less terms of mean 0. `quadratic` is rᵀα, and `pull` its part of the slope.
     """
 
     value: float
@@ -126,7 +129,7 @@ def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Ar
     rows = changes.reshape(-1, alpha.shape[1])
     # The mean follows the parameters, which takes the design's directions out of A⁻¹.
     design = regression.design.x
-    solved = solver.solve(rows, _CURVATURE_TOL).x - matmul(matmul(rows, design.T), design)
+    solved = solver.solve(rows, _STEP_TOL).x - matmul(matmul(rows, design.T), design)
     changes = changes.reshape(len(flat), -1)
     errors = errors_of("log_likelihood", solver, regression, _moved(frozen, flat, held)[1], frozen.tol)
     return (
@@ -140,7 +143,8 @@ def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Ar
 def _expand(frozen: Frozen, flat: Array, held: list[Array], slopes: Array, b: Array, targets: int) -> Any:
     def likelihood(at: Array) -> Any:
         matrix, context = _moved(frozen, at, held)[0], (frozen, flat, held, slopes)
-        return gaussian.likelihood(frozen.method, matrix, b, targets, frozen.tol, _curvature, context)
+        tol = _STEP_TOL if frozen.method is WoodburySolver else frozen.tol
+        return gaussian.likelihood(frozen.method, matrix, b, targets, tol, _curvature, context)
 
     (value, seen), gradient = jax.value_and_grad(likelihood, has_aux=True)(flat)
     return value, gradient * slopes, *seen

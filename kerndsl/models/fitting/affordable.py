@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +20,9 @@ from kerndsl.planner import Plan
 from kerndsl.planner.objective import AFFORDABLE, can_afford
 from kerndsl.planner.terms import is_white
 
+T = TypeVar("T")
+
+_LOOSER = (1e-5, 1e-4)  # tried before a promise on the error is given up for a held-out score
 _SIZED = ("nystrom", "icd", "rff")  # the pins whose size is a rank
 _FIRST_RANK = 256
 _HELD_OUT = 4000
@@ -45,21 +50,43 @@ def plan_for(
 ) -> Plan:
     """A plan of the kernel as it stands, on which `log_likelihood` and `condition` succeed.
 
-    Where `tol` is None and 1e-6 is not affordable, the plan's kernel has a pin of the rank that was chosen.
+    Where `tol` is None and 1e-6 is not affordable, the plan has a looser one, or a pin with a rank.
     """
     task = Task(points, y, design, noise, tol, memory, backend, seed)
     return affordable_plan(task, kernel, noise)[0]
 
 
 def affordable_plan(task: Task, kernel: Kernel, noise: Any) -> tuple[Plan, list[str]]:
-    seconds = time_limit(task, kernel)
+    """The plan, and a sentence on any approximation that the user did not ask for."""
     try:
-        return answering(task, task.plan(kernel, noise, seconds)), []
+        plan = within_reach(task, kernel, noise, lambda plan: answering(task, plan))
     except PlanError:
         if not may_approximate(task, kernel, noise):
             raise
-    rank, note = refine(task, kernel, noise)
-    return answering(task, task.plan(pinned(kernel, task.backend, rank), noise)), [note]
+        rank, note = refine(task, kernel, noise)
+        return plan_at_rank(task, kernel, noise, rank), [note]
+    loosened = task.tol is None and plan.tol > DEFAULT_TOL
+    return plan, [f"tol={DEFAULT_TOL:g} is out of reach, so the plan keeps to tol={plan.tol:g}."] * loosened
+
+
+def within_reach(
+    task: Task, kernel: Kernel, noise: Any, use: Callable[[Plan], T], looser: Sequence[float] = ()
+) -> T:
+    """What `use` makes of a plan at the task's tolerance; with none, at the tightest within reach."""
+    seconds = time_limit(task, kernel)
+    try:
+        return use(task.plan(kernel, noise, seconds))
+    except PlanError:
+        for tol in _LOOSER if may_approximate(task, kernel, noise) else looser:
+            with contextlib.suppress(PlanError):
+                return use(replace(task, tol=tol).plan(kernel, noise, seconds))
+        raise
+
+
+def plan_at_rank(task: Task, kernel: Kernel, noise: Any, rank: int) -> Plan:
+    """With every term pinned, the tolerance is only that of the solves."""
+    approximate = pinned(kernel, task.backend, rank)
+    return within_reach(task, approximate, noise, lambda plan: answering(task, plan), _LOOSER)
 
 
 def answering(task: Task, plan: Plan) -> Plan:
@@ -117,26 +144,31 @@ def refine(task: Task, kernel: Kernel, noise: Any) -> Refinement:
     whole = replace(task.centered(), noise=noise, design=None)
     held, rest = whole.rows(order[:count]), whole.rows(np.sort(order[count:]))
     errors: dict[int, float] = {}
-    rank, reason = _FIRST_RANK, "a higher rank is not affordable"
+    rank, failed, reason = _FIRST_RANK, 0, "a higher rank is out of reach"
     while rank > 1 and rank not in errors:
         candidate = pinned(kernel, task.backend, rank)
-        if not can_afford(task.plan(candidate, noise), rank):
-            rank //= 2
+        if can_afford(task.plan(candidate, noise), rank):
+            # A rank past all that the kernel has leaves features of rounding error, which can fail a solve.
+            with contextlib.suppress(PlanError):
+                errors[rank] = _held_out_error(rest.plan(candidate, rest.noise), rest, held)
+        if rank not in errors:
+            rank, failed = rank // 2, rank
             continue
-        errors[rank] = _held_out_error(rest.plan(candidate, rest.noise), rest, held)
         if rank >= len(order) or errors[rank] > (1 - _WORTHWHILE) * errors.get(rank // 2, math.inf):
             reason = f"half the rank gives {errors.get(rank // 2, errors[rank]):.4g}"
+            break
+        if 2 * rank == failed:
             break
         rank *= 2
     if not errors:
         raise PlanError(
-            f"not even a low rank fits in memory for {len(order):,} rows",
-            "Allow more memory, or use fewer rows.",
+            f"not even a low rank can be solved for {len(order):,} rows",
+            "Allow more memory or more noise, or use fewer rows.",
         )
     return Refinement(
         rank,
-        f"tol={DEFAULT_TOL:g} is not affordable on {len(order):,} rows, so the kernel is approximated at rank "
-        f"{rank:,}. Its RMSE on {count:,} held-out rows is {errors[rank]:.4g}, and {reason}.",
+        f"tol={DEFAULT_TOL:g} is out of reach on {len(order):,} rows, so the kernel is approximated "
+        f"at rank {rank:,}. Its RMSE on {count:,} held-out rows is {errors[rank]:.4g}, and {reason}.",
     )
 
 

@@ -67,7 +67,7 @@ def rescaled(point: Point, space: Space, count: int) -> Point:
 
 
 def _curvature(found: Expansion, secants: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The information, after a BFGS update for each step and the fall in gradient that it failed to predict."""
+    """The information, after a BFGS update for each step and its unforeseen fall in gradient."""
     # The information leaves out how a value bends in its log, which is about the size of its gradient.
     matrix = found.information + np.diag(_RIDGE + 0.5 * np.minimum(np.abs(found.gradient), 1))
     for step, surprise in secants:

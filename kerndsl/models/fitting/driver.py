@@ -123,8 +123,7 @@ def _planned(
         try:
             if refinement is None:
                 return z, *affordable.affordable_plan(task, kernel, noise)
-            plan = task.plan(affordable.pinned(kernel, task.backend, refinement.rank), noise)
-            return z, affordable.answering(task, plan), [refinement.note]
+            return z, affordable.plan_at_rank(task, kernel, noise, refinement.rank), [refinement.note]
         except PlanError as error:
             if retreats == _RESCUES or "singular" not in error.cause:
                 raise
@@ -153,7 +152,6 @@ def _climb(
 ) -> tuple[Summit, affordable.Refinement | None]:
     kernel, space, rows = starts.kernel, starts.space, len(task.points)
     climbs = 1 + (_automatic_restarts(starts, rows) if restarts is None else restarts)
-    seconds = affordable.time_limit(task, kernel)
     # On many rows, a gain that the tolerance could hide is not worth an evaluation.
     tolerance = max(_FINE, _FINE * (rows / 2000) ** 2) if rows < 20_000 else max(0.1, 1e-6 * rows)
     direct = rows <= 2 * BLOCK_ROWS or (climbs == 1 and rows <= _DIRECT_ROWS and is_small(kernel, task))
@@ -164,7 +162,7 @@ def _climb(
         parts = [replace(task, design=None).rows(block) for block in blocks]
         z = _explore(Blocks(kernel, parts, space, tally), starts, climbs, restarts is not None).z
     try:
-        whole = whole_surface(kernel, task, space, tally, seconds, z)
+        whole = whole_surface(kernel, task, space, tally, z)
         if direct:
             point = _explore(whole, starts, climbs, restarts is not None)
         else:
@@ -175,7 +173,7 @@ def _climb(
         if not affordable.may_approximate(task, *(at := placed(kernel, space, z, task.noise))):
             raise
     refinement = affordable.refine(task, *at)
-    whole = Whole(affordable.pinned(kernel, task.backend, refinement.rank), task, space, tally, math.inf, z)
+    whole = Whole(affordable.pinned(kernel, task.backend, refinement.rank), task, space, tally, z)
     point = _rescued(whole, starts, whole.at(z))
     return ascend(whole, point, max(tolerance, 1e-3 * rows), _APPROXIMATE_STEPS), refinement
 

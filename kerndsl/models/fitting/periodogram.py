@@ -46,7 +46,7 @@ class _Series:
     def power(self) -> np.ndarray:
         """At each frequency, the sum of squares that a sinusoid would explain."""
         spectra = (np.fft.rfft(np.bincount(self.bins, y), self.size)[: self.count] for y in self.y.T[:4])
-        return sum(np.abs(spectrum) ** 2 for spectrum in spectra) * (2 / len(self.t))
+        return np.sum([np.abs(spectrum) ** 2 for spectrum in spectra], axis=0) * (2 / len(self.t))
 
     def remove(self, cycles: float, harmonics: int) -> None:
         for order in range(1, harmonics + 1):

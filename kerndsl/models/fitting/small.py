@@ -23,7 +23,7 @@ from kerndsl.numerics import compiled, float64
 from kerndsl.planner.objective import Expansion, row_slopes
 
 TILE = 192
-# The least pivot, as a share of its row's variance. A plan accepts less, so it can follow wherever this leads.
+# The least pivot, as a share of its row's variance. A plan accepts less, so it can always follow.
 _SINGULAR = 1e-13
 
 

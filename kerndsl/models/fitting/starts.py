@@ -117,8 +117,8 @@ class Starts:
     # Guesses
 
     def _guess(self, index: int, keys: set[str]) -> Table:
-        rng, table = np.random.default_rng([self.task.seed, index]), values(self._parameters)
-        table |= self._periods(index)
+        rng = np.random.default_rng([self.task.seed, index])
+        table: Table = values(self._parameters) | self._periods(index)
         shortness = self._lengths(index, keys, rng, table)
         # Gates on the same column most often mark one changepoint, so they start together.
         quantile = (0.5 + 0.618 * index) % 1 * 0.8 + 0.1
@@ -162,7 +162,7 @@ class Starts:
             rungs = np.arange(len(sites)) / max(1, len(sites) - 1)
             if index:
                 lone = len(ladders) == 1 == len(sites)
-                rungs = [(0.618 * index) % 1] if lone else np.sort(rng.uniform(size=len(sites)))
+                rungs = np.array([0.618 * index % 1]) if lone else np.sort(rng.uniform(size=len(sites)))
             shares |= {site.key: math.exp(depth * rung) for site, rung in zip(sites, rungs, strict=True)}
         for key, share in shares.items():
             site = self.survey.sites[key]
@@ -197,7 +197,7 @@ class Starts:
 
     def _periods(self, index: int) -> Table:
         """Like kernels take successive peaks. Later guesses replace the last with a spare, or double it."""
-        found = {}
+        found: Table = {}
         for sites, peaks in self._peaks:
             chosen, spare = list(peaks[: len(sites)]), peaks[len(sites) :]
             options = [chosen[-1], chosen[-1], spare[0], 2 * chosen[-1], chosen[-1], *spare[1:]]

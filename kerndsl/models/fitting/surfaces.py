@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerndsl.kernel import Kernel
+from kerndsl.models.fitting.affordable import within_reach
 from kerndsl.models.fitting.ascent import Point, Surface, rescaled
 from kerndsl.models.fitting.small import TILE, SmallObjective
 from kerndsl.models.fitting.space import Space
@@ -50,10 +51,9 @@ def placed(kernel: Kernel, space: Space, z: np.ndarray, noise: Any) -> tuple[Ker
 class Whole:
     """The likelihood of all the rows, planned again as the parameters move."""
 
-    def __init__(
-        self, kernel: Kernel, task: Task, space: Space, tally: Tally, seconds: float, z: np.ndarray
-    ) -> None:
-        self.kernel, self.task, self.space, self.tally, self.seconds = kernel, task, space, tally, seconds
+    def __init__(self, kernel: Kernel, task: Task, space: Space, tally: Tally, z: np.ndarray) -> None:
+        self.kernel, self.task, self.space, self.tally = kernel, task, space, tally
+        self._allowed: float | None = None
         self._plan(z)
 
     def at(self, z: np.ndarray) -> Point:
@@ -81,10 +81,11 @@ class Whole:
 
     def _plan(self, z: np.ndarray) -> None:
         kernel, noise = placed(self.kernel, self.space, z, self.task.noise)
-        plan = self.task.plan(kernel, noise, self.seconds)
-        self.objective = Objective(plan, self.task.y, self.task.design)
-        self._planned_at, self._tol = z, plan.tol
-        self._allowed: float | None = None
+        task, self._planned_at = self.task, z
+        self.objective, self._tol = within_reach(
+            task, kernel, noise, lambda plan: (Objective(plan, task.y, task.design), plan.tol)
+        )
+        self._allowed = None
 
 
 class Blocks:
@@ -108,13 +109,11 @@ class Blocks:
         return point
 
 
-def whole_surface(
-    kernel: Kernel, task: Task, space: Space, tally: Tally, seconds: float, z: np.ndarray
-) -> Surface:
+def whole_surface(kernel: Kernel, task: Task, space: Space, tally: Tally, z: np.ndarray) -> Surface:
     """The likelihood of all the rows, starting near z."""
     if is_small(kernel, task):
         return Blocks(kernel, [task], space, tally)
-    return Whole(kernel, task, space, tally, seconds, z)
+    return Whole(kernel, task, space, tally, z)
 
 
 def is_small(kernel: Kernel, task: Task) -> bool:

@@ -48,7 +48,7 @@ class Cloud:
         """The distance between neighbours, as a share of the median distance."""
         if np.count_nonzero(self.spans) == 1:
             return min(1.0, float(self.gaps[np.argmax(self.spans)] / self.median))
-        return min(1.0, 2 * len(self.points) ** (-1 / max(1, np.count_nonzero(self.spans))))
+        return min(1.0, 2 * len(self.points) ** (-1 / max(1, int(np.count_nonzero(self.spans)))))
 
     @cached_property
     def standardized(self) -> np.ndarray:
