@@ -21,11 +21,11 @@ _BATCH = 8
 
 
 class _Proposal(NamedTuple):
-    """The harmonics of a point's kernel row, less what the first `count` landmarks explain."""
+    """The harmonics of a point's kernel row, less what the first `known` landmarks explain."""
 
     pivot: int
     rows: np.ndarray
-    count: int
+    known: int
     floor: float  # below this a harmonic's variance is rounding error
 
 
@@ -98,7 +98,7 @@ class OrbitCholesky:
 
     def _eliminate(self, proposal: _Proposal) -> None:
         pivot, count = proposal.pivot, len(self.pivots)
-        since = self._factor[:, proposal.count : count]
+        since = self._factor[:, proposal.known : count]
         rows = proposal.rows - (since[:, None, :, pivot].conj() @ since)[:, 0]
         own = rows[:, [pivot]].real
         rows *= np.where(own > proposal.floor, 1 / np.sqrt(np.maximum(own, math.ulp(0))), 0)
