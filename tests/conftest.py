@@ -1,3 +1,9 @@
+import os
+
+# Test processes share the cores, and BLAS threads that wait for each other then crawl.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 from hypothesis import HealthCheck, Phase, settings

@@ -82,13 +82,20 @@ def check_columns(node: n.Node, parameters: Parameters, width: int) -> None:
         case n.Harmonic(_, maps):
             for cyclic in maps:
                 _check_positions(cyclic, width)
-                if isinstance(cyclic, n.Pca) and cyclic.count > width:
-                    cause = f"pca({cyclic.count}) needs {count(cyclic.count)}, but is given {count(width)}"
+                if isinstance(cyclic, n.Pca) and (needed := _pca_width(cyclic, parameters, width)) != width:
+                    cause = f"pca({cyclic.count}) needs {count(needed)}, but is given {count(width)}"
                     raise DataError(cause, "Use at most one reflection a column.", cyclic.span)
         case n.Columns() | n.Diff():
             _check_positions(node, width)
     if isinstance(node, n.Wrapper):
         check_columns(node.inner, parameters, inner_width(node, width))
+
+
+def _pca_width(cyclic: n.Pca, parameters: Parameters, width: int) -> int:
+    """That of its axes once they are set; until then, any that has an axis for each reflection."""
+    if isinstance(cyclic.axes, n.Param) and (axes := parameters[cyclic.axes.key].value).ndim == 2:
+        width = axes.shape[1]
+    return max(width, cyclic.count)
 
 
 def _check_positions(syntax: n.Syntax, width: int) -> None:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from jax import Array
 
 from kerndsl.analysis import witness
 from kerndsl.analysis.checker import require_psd
@@ -102,11 +100,7 @@ def _may_overflow(tree: n.Node) -> bool:
     return False
 
 
-def _variances(kernel: Covariance, x: Any) -> Array:
-    return kernel.diagonal(x) + kernel.nugget(x)
-
-
-_compiled_variances = compiled(_variances)
+_compiled_variances = compiled(Covariance.variance)
 
 
 def _check_variances(tree: n.Node, parameters: Parameters, points: np.ndarray) -> None:

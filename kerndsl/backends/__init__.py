@@ -1,7 +1,7 @@
 """One module a backend: whether it applies, at what size, and how it lowers to linear algebra."""
 
 from kerndsl.backends.base import Backend
-from kerndsl.backends.exact import Exact
+from kerndsl.backends.exact import Exact, ExactApart
 from kerndsl.backends.features import Features
 from kerndsl.backends.harmonic import Harmonic, HarmonicIteration
 from kerndsl.backends.nystrom import IncompleteCholesky, Nystrom
@@ -15,6 +15,7 @@ BACKENDS: dict[str, type[Backend]] = {
         Harmonic,
         HarmonicIteration,
         Exact,
+        ExactApart,
         Features,
         IncompleteCholesky,
         Nystrom,

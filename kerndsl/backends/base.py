@@ -161,6 +161,8 @@ class Backend(ABC):
     solver: ClassVar[type[Solver] | None] = None
     # Whether it is tried even when another approximation has been found.
     competes: ClassVar[bool] = False
+    # Whether it is tried only after rounding has spoiled another backend's answer.
+    fallback: ClassVar[bool] = False
     # What `lower` gives: a `Gram` of full rank, or a low-rank `Basis`.
     full_rank: ClassVar[bool] = False
     # How its error is known: there is none, or E is PSD and its trace bounds it, or it is estimated.

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from kerndsl.backends.base import Backend, Choice, Group, Request
+from collections.abc import Sequence
+from typing import Any
+
+from kerndsl.backends.base import Backend, Choice, Group, Problem, Request, Term
+from kerndsl.backends.features import FEW_FEATURES, count_features
 from kerndsl.codegen import Covariance
 from kerndsl.codegen.evaluate import Values
+from kerndsl.linalg.dense import DenseStructure
+from kerndsl.linalg.structured import StructuredSolver
 
 
 class Exact(Backend):
@@ -19,3 +25,22 @@ class Exact(Backend):
 
     def lower(self, group: Group, values: Values, choice: Choice) -> Covariance:
         return Covariance.of(group.node, values)
+
+
+class ExactApart(Exact):
+    """The same, with the terms that have a few exact features kept out of the matrix.
+
+    `Linear` on years or timestamps is so large that, added in, it rounds the other terms and the noise away.
+    """
+
+    name, family = "exact-apart", "exact"
+    solver = StructuredSolver
+    fallback = True
+
+    @staticmethod
+    def claim(terms: Sequence[Term], problem: Problem) -> tuple[Term, ...]:
+        claimed = tuple(term for term in terms if count_features(term.node, problem) > FEW_FEATURES)
+        return claimed if len(claimed) < len(terms) else ()
+
+    def lower(self, group: Group, values: Values, choice: Choice) -> Any:
+        return DenseStructure(super().lower(group, values, choice), self.problem.rows)

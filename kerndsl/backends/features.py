@@ -15,6 +15,8 @@ from kerndsl.codegen.features import feature_count, finite_features
 from kerndsl.language import nodes as n
 from kerndsl.numerics import pytree, static
 
+FEW_FEATURES = 256  # a term with this many or fewer keeps them, beside another backend
+
 
 def count_features(node: n.Node, problem: Problem) -> float:
     """The number of exact features, which may be infinite."""
@@ -27,11 +29,8 @@ def count_features(node: n.Node, problem: Problem) -> float:
 @functools.lru_cache(maxsize=1024)
 def _never_finite(node: n.Node) -> bool:
     """The parts of a kernel that is only assumed to be PSD need not be, and then they have no real features."""
-    entries = [part.entry for part in n.walk(node) if isinstance(part, n.Base)]
-    infinite = any(not entry.features for entry in entries) and all(
-        entry.reads != "rows" for entry in entries
-    )
-    return infinite or any(isinstance(part, n.AssumePSD) for part in n.walk(node))
+    infinite = any(isinstance(part, n.Base) and not part.entry.features for part in n.walk(node))
+    return (infinite and not n.has_white(node)) or any(isinstance(part, n.AssumePSD) for part in n.walk(node))
 
 
 @pytree

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 from jax import Array, lax
 
+from kerndsl.analysis import check_data
 from kerndsl.backends import landmarks
 from kerndsl.backends.base import Backend, Choice, Group, Problem, Refusal, Request
 from kerndsl.backends.pivots import PartialCholesky
@@ -61,6 +62,7 @@ class Nystrom(Backend):
     def __init__(self, group: Group, problem: Problem) -> None:
         super().__init__(group, problem)
         self._search: PartialCholesky | None = None
+        self._asked = 0
         self._method = group.pin.landmarks if group.pin else None
 
     def propose(self, request: Request) -> Choice:
@@ -72,7 +74,9 @@ class Nystrom(Backend):
         if size and size > request.max_width:
             raise Refusal(f"rank {size:,} does not fit in memory")
         if isinstance(method, n.Param):
-            return self.at(self.problem.values[method.key].reshape(size, -1))
+            points = self.problem.values[method.key].reshape(size, -1)
+            check_data(self.group.core, self.problem.parameters, points)
+            return self.at(points)
         if method in landmarks.METHODS:
             size = size or self._next_size(request)
             return self.at(
@@ -99,28 +103,22 @@ class Nystrom(Backend):
 
     def _next_size(self, request: Request) -> int:
         """Landmarks that are chosen all at once double until they pass."""
-        last = len(request.miss.choice.frozen["landmarks"]) if request.miss else 0
-        size = min(max(2 * last, _FIRST_TRY), len(self.problem.points), request.max_width)
+        last = self._asked if request.miss else 0
+        size = self._asked = min(max(2 * last, _FIRST_TRY), len(self.problem.points), request.max_width)
         if size <= last:
             raise Refusal(f"needs a rank over {last:,}", request.miss.factor if request.miss else None)
         return size
 
     def _pivots_to_rank(self, rank: int) -> list[int]:
-        if self._search is None:
-            # The user's approximation must be one matrix, whichever query comes first, so rows weigh alike.
-            weights = np.ones(len(self.problem.points))
-            self._search = PartialCholesky(
-                self._covariance(),
-                self.problem,
-                weights,
-                self.generator(),
-                self.greedy,
-                padded_rank(6 * rank),
-            )
-            search = self._search
-            while search.rank < rank and (not search.exhausted or search.look_further()):
-                search.advance(rank - search.rank)
-        return self._search.pivots
+        # The user's approximation must be one matrix, whichever query comes first, so rows weigh alike.
+        weights, sample = np.ones(len(self.problem.points)), padded_rank(5 * rank)
+        search = PartialCholesky(
+            self._covariance(), self.problem, weights, self.generator(), self.greedy, sample
+        )
+        search.reserve(rank)
+        while search.rank < rank and (not search.exhausted or search.look_further()):
+            search.advance(rank - search.rank)
+        return search.pivots
 
     def _pivots_to_level(self, request: Request) -> list[int]:
         # Levels are kept for weights of mean 1, so that queries whose weights are in proportion share a search.

@@ -18,7 +18,7 @@ from kerndsl.kernel import dense
 from kerndsl.linalg.tiles import Rows
 from kerndsl.linalg.whitening import DEPENDENT
 
-_SAMPLE = 4096  # rows at the least; all are used when there are under twice as many
+_SAMPLE = 4096  # rows at the least; all are used when there are not as many again
 _ROWS_A_PIVOT = 4
 _PROPOSALS = 96
 _CHUNK = 16384
@@ -104,7 +104,7 @@ class PartialCholesky:
     def resample(self, residual: np.ndarray | None = None) -> None:
         """Draw a new sample, half of it evenly and half where the residual is known, or likely, to be large."""
         count = len(self.points)
-        if count <= 2 * self._size:
+        if count <= self._size + _SAMPLE:
             self.sample, share, padded = np.arange(count), np.ones(count), None
         else:
             # Until it is known, the residual is likely to be largest in the rows farthest from the centre.
@@ -117,7 +117,7 @@ class PartialCholesky:
         self._mass = self.weights[self.sample] / share
         self._floor = 2 * DEPENDENT * self.variances[self.sample]
         self.residual = self.variances[self.sample]
-        self._factor = np.empty((max(32, 2 * self.rank), len(self.sample)))
+        self._factor = np.empty((self.rank + 64, len(self.sample)))
         if self.pivots:
             self._refactor()
         self.levels[self.rank :] = [float(self._mass @ self.residual)]
@@ -137,6 +137,11 @@ class PartialCholesky:
     @property
     def factor(self) -> np.ndarray:
         return self._factor[: self.rank]
+
+    def reserve(self, rank: int) -> None:
+        """Make room for this many pivots."""
+        self._factor, old = np.empty((rank, len(self.sample))), self.factor
+        self._factor[: len(old)] = old
 
     def advance(self, at_most: int) -> None:
         """Add one pivot, or when drawing at random, a batch of up to `at_most`."""
@@ -186,8 +191,7 @@ class PartialCholesky:
     def _append(self, chosen: np.ndarray, rows: np.ndarray) -> None:
         start, end = self.rank, self.rank + len(chosen)
         if end > len(self._factor):
-            self._factor, old = np.empty((2 * end, len(self.sample))), self.factor
-            self._factor[:start] = old
+            self.reserve(3 * end // 2)
         self._factor[start:end] = rows
         self._lower += [self._factor[: start + k + 1, index].copy() for k, index in enumerate(chosen)]
         self.pivots += self.sample[chosen].tolist()

@@ -16,7 +16,7 @@ from kerndsl.codegen import Covariance, spectrum
 from kerndsl.codegen.evaluate import Values
 from kerndsl.codegen.frame import through, unframe
 from kerndsl.language import nodes as n
-from kerndsl.numerics import compiled, pytree, safe_sqrt, sincos_turns, static
+from kerndsl.numerics import amplitude, compiled, pytree, sincos_turns, static
 
 _FIRST_TRY = 256
 _MOST_FEATURES = 2**18
@@ -52,7 +52,7 @@ class FourierBasis:
         alone = (index == self.size - 1) & (self.size % 2 == 1)
         phases = np.where(alone, 0.125, 0.25 * (index % 2))
         turns = jnp.broadcast_to(omega / (2 * math.pi), (count, columns))[index // 2]
-        heights = safe_sqrt(jnp.broadcast_to(weights, count)[index // 2] * np.where(alone, 2, 1) / count)
+        heights = amplitude(jnp.broadcast_to(weights, count)[index // 2] * np.where(alone, 2, 1) / count)
         return _waves(self.frame, x, origin, turns, jnp.asarray(phases), heights)
 
     def metric(self) -> None:
@@ -74,7 +74,7 @@ class GivenFourierBasis:
 
     def values(self, x: Array) -> Array:
         turns, phases = lax.stop_gradient((self.frequencies / (2 * math.pi), self.phases / (2 * math.pi)))
-        heights = safe_sqrt(self.core.diagonal(jnp.zeros((turns.shape[1], 1))) * (2 / self.size))
+        heights = amplitude(self.core.diagonal(jnp.zeros((turns.shape[1], 1))) * (2 / self.size))
         return _waves(self.frame, x, None, turns, phases, heights)
 
     def metric(self) -> None:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from kerndsl.catalog.entry import NON_NEGATIVE, REAL, Argument, Domain, Entry, FiniteFeatures
 from kerndsl.catalog.geometry import inner_product, per_column
+from kerndsl.numerics import amplitude
 
 CENTER = Argument("center", REAL, 0.0, role="location", per_column=True, kind="held")
 
@@ -33,7 +34,7 @@ def _monomials(x: Array, degree: int, offset: Array, center: Array) -> Array:
     choices = np.array(list(itertools.combinations_with_replacement(range(len(u)), int(degree))))
     orderings = [math.factorial(len(c)) / math.prod(map(math.factorial, np.bincount(c))) for c in choices]
     powers = np.sum(choices == len(x), axis=1)
-    weights = np.sqrt(orderings) * jnp.where(powers > 0, offset, 1.0) ** (powers / 2)
+    weights = np.sqrt(orderings) * amplitude(offset) ** powers
     return math.prod((u[factor] for factor in choices.T), start=weights[:, None])
 
 
@@ -101,7 +102,7 @@ ENTRIES = (
         derivatives=lambda: math.inf,
         reads="nothing",
         features=FiniteFeatures(
-            lambda columns: 1, lambda x, value: jnp.sqrt(value) * jnp.ones((1, x.shape[1]), x.dtype)
+            lambda columns: 1, lambda x, value: amplitude(value) * jnp.ones((1, x.shape[1]), x.dtype)
         ),
         peers={
             "scikit-learn": "`ConstantKernel(value)`",

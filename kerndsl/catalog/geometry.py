@@ -63,10 +63,18 @@ def squared_distance(x: Array, y: Array, lengthscale: Array | float, smooth: boo
     return lax.cond(jnp.maximum(norms_a.max(), norms_b.max()) < _SAFE_RADIUS, by_product, by_differences)
 
 
+@jax.custom_jvp
+def _part_turn(x: Array, period: Array) -> Array:
+    return jnp.fmod(x, period) / period
+
+
+# JAX's rule for `fmod` counts whole turns by a rounded quotient, which is one too many at a multiple of the period.
+_part_turn.defjvps(lambda dx, _, x, period: dx / period, lambda dp, _, x, period: -x * dp / period**2)
+
+
 def turns(x: Array, period: Array | float) -> Array:
     """x / period without its whole turns. The remainder is exact, so a large offset costs no accuracy."""
-    period = per_column(period, x)
-    return jnp.fmod(x, period) / period
+    return _part_turn(x, per_column(period, x))
 
 
 def half_angle_sines(x: Array, y: Array, period: Array | float, weight: Array | float = 1.0) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from kerndsl.codegen.evaluate import Values, anonymous, evaluate
+from kerndsl.codegen.nugget import nugget
 from kerndsl.codegen.packed import Packed
 from kerndsl.language import nodes as n
 from kerndsl.numerics import pytree, static
@@ -26,7 +27,7 @@ class Program:
 
     @functools.cached_property
     def has_white(self) -> bool:
-        return any(isinstance(node, n.Base) and node.entry.reads == "rows" for node in n.walk(self.tree))
+        return n.has_white(self.tree)
 
 
 _program = functools.lru_cache(maxsize=4096)(Program)
@@ -67,13 +68,8 @@ class Covariance:
 
     def nugget(self, x: Array) -> Array:
         """What `White` adds to that diagonal."""
-        if not self.program.has_white:
-            return jnp.zeros(x.shape[1], x.dtype)
-        values, tree = self.values, self.tree
-        # Term by term, so that a small nugget does not drown in a large variance.
-        terms = tree.terms if isinstance(tree, n.Sum) else (tree,)
-        white = [term for term in terms if _program(term, ()).has_white]
-        return (
-            sum(evaluate(term, values, x, x, True) - evaluate(term, values, x, x) for term in white)
-            + 0 * x[0]
-        )
+        return nugget(self.tree, self.values, x)
+
+    def variance(self, x: Array) -> Array:
+        """The diagonal with `White`."""
+        return self.diagonal(x) + self.nugget(x)

@@ -12,7 +12,7 @@ from jax import Array
 from kerndsl.codegen.evaluate import Values, arguments, inverse_root, map_inputs, slope
 from kerndsl.codegen.formulas import evaluate_formula, new_columns
 from kerndsl.language import nodes as n
-from kerndsl.numerics import safe_sqrt
+from kerndsl.numerics import amplitude
 
 
 def inner_columns(node: n.Columns | n.Warp | n.Sphere, values: Values, columns: int) -> int:
@@ -43,15 +43,11 @@ def feature_count(node: n.Node, values: Values, columns: int) -> float:
             return count**exponent if count < 2 or exponent * math.log2(count) < 60 else math.inf
         case n.Columns(inner) | n.Warp(inner) | n.Sphere(inner):
             return feature_count(inner, values, inner_columns(node, values, columns))
-        case n.Normalize(inner) if not any(_is_white(part) for part in n.walk(inner)):
+        case n.Normalize(inner) if not n.has_white(inner):
             return feature_count(inner, values, columns)
         case n.Scale(inner) | n.Diff(inner):
             return feature_count(inner, values, columns)
     return math.inf
-
-
-def _is_white(node: n.Syntax) -> bool:
-    return isinstance(node, n.Base) and node.entry.reads == "rows"
 
 
 def _outer(a: Array, b: Array) -> Array:
@@ -76,7 +72,7 @@ def finite_features(node: n.Node, values: Values, x: Array) -> Array:
         case n.Columns(inner) | n.Warp(inner) | n.Sphere(inner):
             return finite_features(inner, values, map_inputs(node, values, x))
         case n.Scale(inner, factor):
-            root = safe_sqrt(jnp.asarray(evaluate_formula(factor, values), x.dtype))
+            root = amplitude(jnp.asarray(evaluate_formula(factor, values), x.dtype))
             return root * finite_features(inner, values, x)
         case n.Normalize(inner):
             features = finite_features(inner, values, x)

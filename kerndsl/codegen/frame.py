@@ -14,7 +14,7 @@ from jax import Array
 from kerndsl.codegen.evaluate import Values, map_inputs
 from kerndsl.codegen.formulas import evaluate_formula, new_columns
 from kerndsl.language import nodes as n
-from kerndsl.numerics import safe_sqrt
+from kerndsl.numerics import amplitude
 
 # A frame is a tree with this in the place of the kernel.
 OPENING = n.Node()
@@ -65,7 +65,7 @@ def through(frame: n.Node, values: Values, x: Array) -> tuple[Array, Array]:
             return new_columns(formula, values, x)[0], x
         case n.Scale(inner, factor):
             height, x = through(inner, values, x)
-            return safe_sqrt(jnp.asarray(evaluate_formula(factor, values), x.dtype)) * height, x
+            return amplitude(jnp.asarray(evaluate_formula(factor, values), x.dtype)) * height, x
         case n.Columns() | n.Warp() | n.Sphere():
             return through(frame.inner, values, map_inputs(frame, values, x))
         case n.Product((*rescalings, inner)):

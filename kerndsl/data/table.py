@@ -154,7 +154,7 @@ def _column_labels(data: Any) -> list[Any] | None:
     """The column labels of a pandas, polars or Arrow frame, a record array or a dict of columns."""
     if isinstance(data, np.ndarray):
         return list(data.dtype.names) if data.dtype.names and data.ndim == 1 else None
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "toarray"):  # SciPy's DOK matrices are dicts
         return list(data)
     if hasattr(type(data), "collect"):
         raise DataError("a lazy frame holds no data yet", "Call its collect() first.")

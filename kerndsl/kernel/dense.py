@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from kerndsl.codegen import Covariance
 from kerndsl.errors import DataError
@@ -15,11 +14,7 @@ from kerndsl.numerics import compiled, float64
 _TILE_SIDES, _DIAGONAL_LENGTHS = (32, 256), (256, 16384)
 
 
-def _variances(kernel: Covariance, x: Any) -> Array:
-    return kernel.diagonal(x) + kernel.nugget(x)
-
-
-_tile, _diagonal = compiled(Covariance.tile), compiled(_variances)
+_tile, _diagonal = compiled(Covariance.tile), compiled(Covariance.variance)
 
 
 def _blocks(points: np.ndarray, sizes: Sequence[int]) -> Iterator[tuple[slice, Any]]:

@@ -286,6 +286,11 @@ def walk(syntax: Syntax) -> Iterator[Syntax]:
         pending.extend(reversed(list(children(current))))
 
 
+def has_white(syntax: Syntax) -> bool:
+    """Whether `White` occurs anywhere in the tree."""
+    return any(isinstance(part, Base) and part.entry.reads == "rows" for part in walk(syntax))
+
+
 def map_children(syntax: S, change: Callable[[Any], Any]) -> S:
     """A copy with `change` applied to each direct child."""
 

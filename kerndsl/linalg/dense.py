@@ -10,12 +10,9 @@ from jax import Array
 
 from kerndsl.linalg.cholesky import Cholesky
 from kerndsl.linalg.lowrank import Factor
-from kerndsl.linalg.matrix import Gram, Matrix, Solution, cross_gram
+from kerndsl.linalg.matrix import Gram, Matrix, Solution, cross_gram, logdet_of
 from kerndsl.linalg.tiles import Rows, add, fenced, matmul, put_tile, take_tile
 from kerndsl.numerics import pytree
-
-# A pivot below this share of its row's variance is rounding error: the matrix is singular.
-_SINGULAR = 4e-15
 
 
 @pytree
@@ -25,6 +22,7 @@ class DenseSolver:
     u: Array | None
     cholesky: Cholesky
     logdet: Array
+    rounding: Array
 
     @classmethod
     def factorize(cls, matrix: Matrix, b: Array, tol: Any) -> tuple[DenseSolver, Solution]:
@@ -39,9 +37,7 @@ class DenseSolver:
         variance = matrix.diagonal + (0 if u is None else jnp.sum(u * u, axis=0))
         if matrix.gram is not None:
             variance += matrix.gram.diagonal(rows.x) * rows.mask
-        pivots = cholesky.diagonal() ** 2
-        logdet = jnp.sum(jnp.where(pivots > _SINGULAR * variance, jnp.log(pivots), jnp.nan))
-        solver = cls(matrix, factor, u, cholesky, logdet)
+        solver = cls(matrix, factor, u, cholesky, *logdet_of(cholesky.diagonal() ** 2, variance))
         return solver, solver.solve(b, tol)
 
     @property
@@ -52,8 +48,8 @@ class DenseSolver:
         x = self.cholesky.solve(b) + 0 * self.logdet if len(b) else b
         return Solution(x, jnp.zeros((0, len(b))) if self.u is None else matmul(self.u, x.T))
 
-    def gradient(self, solution: Solution, count: int) -> Matrix:
-        """½ Σᵢⱼ (xᵀx - count · A⁻¹)ᵢⱼ ∂Aᵢⱼ, contracted tile by tile."""
+    def gradient(self, solution: Solution, count: int, signs: Array | float = 1.0) -> Matrix:
+        """½ Σᵢⱼ (xᵀ diag(signs) x - count · A⁻¹)ᵢⱼ ∂Aᵢⱼ, contracted tile by tile."""
         matrix, width = self.matrix, self.cholesky.width
 
         def contract(gram: Gram, weights: Array, a: Rows, b: Rows) -> Gram:
@@ -61,7 +57,7 @@ class DenseSolver:
 
         def step(i: Any, j: Any, inverse: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
             (a, left), (b, right) = (take_tile((matrix.rows, solution.x), k, width) for k in (i, j))
-            weights = (matmul(left.T, right) - count * inverse) * jnp.where(i == j, 0.5, 1.0)
+            weights = (matmul(left.T * signs, right) - count * inverse) * jnp.where(i == j, 0.5, 1.0)
             gram = (
                 None if matrix.gram is None else add(state[0], fenced(contract, matrix.gram, weights, a, b))
             )
@@ -94,3 +90,54 @@ class DenseSolver:
         if u is None or self.u is None:
             return None, self.cholesky.whiten(cross)
         return u.T, self.cholesky.whiten(cross + matmul(u.T, self.u))
+
+
+@pytree
+class DenseCore:
+    """A dense factorisation of D + K alone, as the core of a `StructuredSolver`."""
+
+    solver: DenseSolver
+    direct = stable = True
+
+    @property
+    def logdet(self) -> Array:
+        return self.solver.logdet
+
+    @property
+    def rounding(self) -> Array:
+        return self.solver.rounding
+
+    def solve(self, b: Array) -> Array:
+        return self.solver.cholesky.solve(b)
+
+    def whiten(self, cross: Array) -> tuple[Array, Array]:
+        return cross[:, :0], self.solver.cholesky.whiten(cross)
+
+    def inverse_diagonal(self) -> Array:
+        return self.solver.inverse_diagonal()
+
+    def gradient(self, x: Array, weights: Array, count: int) -> tuple[DenseStructure, Array]:
+        found = self.solver.gradient(Solution(x, x[:0]), count, weights)
+        assert found.gram is not None
+        return DenseStructure(found.gram, found.rows), found.diagonal
+
+
+@pytree
+class DenseStructure:
+    """A `Gram` that is factorised apart from the low-rank terms, which may be far larger than it."""
+
+    gram: Gram
+    rows: Rows
+
+    def tile(self, x: Array, y: Array) -> Array:
+        return self.gram.tile(x, y)
+
+    def diagonal(self, x: Array) -> Array:
+        return self.gram.diagonal(x)
+
+    def times(self, v: Array) -> Array:
+        return Matrix(self.rows, jnp.zeros(self.rows.size), self.gram, ()).matvec(v)
+
+    def factorize(self, diagonal: Array, b: Array) -> tuple[DenseCore, Array]:
+        solver, solution = DenseSolver.factorize(Matrix(self.rows, diagonal, self.gram, ()), b, 0.0)
+        return DenseCore(solver), solution.x

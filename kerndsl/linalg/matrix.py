@@ -27,6 +27,15 @@ def gram_tile(gram: Gram, x: Array, y: Array) -> Array:
     return fenced(lambda gram, x, y: gram.tile(x, y), gram, x, y)
 
 
+def logdet_of(pivots: Array, variances: Array) -> tuple[Array, Array]:
+    """From a Cholesky factor's squared diagonal and the matrix's own: logdet, and its likely rounding error.
+
+    A pivot is what is left of a variance, and carries that variance's rounding. Near it, it means nothing.
+    """
+    shares = 2.0**-52 * variances / pivots
+    return jnp.sum(jnp.where(shares < 1 / 16, jnp.log(pivots), jnp.nan)), 2 * jnp.sqrt(jnp.sum(shares**2))
+
+
 def cross_matvec(gram: Gram, x: Array, y: Array, v: Array) -> Array:
     """v K(y, x), for a few points x and any number of points y."""
     tile = max(PAIR_TILE, PAIR_TILE**2 // x.shape[1])
@@ -96,6 +105,10 @@ class Solver(Protocol):
 
     @property
     def logdet(self) -> Array: ...
+
+    @property
+    def rounding(self) -> Array:
+        """The likely error of `logdet` from rounding alone."""
 
     @property
     def captured(self) -> Array | None:

@@ -11,10 +11,11 @@ from jax import Array, lax
 from kerndsl.errors import PlanError
 from kerndsl.linalg.conjugate import conjugate_gradients
 from kerndsl.linalg.lowrank import Factor
-from kerndsl.linalg.matrix import Gram, Matrix, Solution, cross_gram
+from kerndsl.linalg.matrix import Gram, Matrix, Solution, cross_gram, logdet_of
 from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import pytree
 
+_REFINEMENTS = 3
 _SPREAD_TOL = 1e-8  # a variance is off by about the square of this residual
 
 
@@ -27,7 +28,10 @@ class Core(Protocol):
 
     @property
     def stable(self) -> bool:
-        """Whether `solve` is as accurate as Cholesky's, so that its residual needs no check."""
+        """Whether `solve` is as accurate as Cholesky's, so that its residual needs no check.
+
+        Only a core that is not stable needs `norm`, `times` and `colour`.
+        """
 
     @property
     def logdet(self) -> Array:
@@ -74,6 +78,7 @@ class StructuredSolver:
     root: Array  # R
     update: Array  # R U B⁻¹, so that A⁻¹ = B⁻¹ - updateᵀ update
     logdet: Array
+    rounding: Array
 
     @classmethod
     def factorize(cls, matrix: Matrix, b: Array, tol: Any) -> tuple[StructuredSolver, Solution]:
@@ -81,17 +86,14 @@ class StructuredSolver:
         u = factor.stored(matrix.rows) if matrix.bases else jnp.zeros((0, matrix.rows.size))
         core, solved = cast(Structure, matrix.gram).factorize(matrix.diagonal, jnp.concatenate([u, b]))
         identity = jnp.eye(len(u))
-        lower = lax.linalg.cholesky(identity + matmul(solved[: len(u)], u.T))
+        capacitance = identity + matmul(solved[: len(u)], u.T)
+        lower = lax.linalg.cholesky(capacitance)
         root = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-        logdet = (
-            core.logdet + 2 * jnp.sum(jnp.log(jnp.diagonal(lower))) if core.direct else jnp.array(jnp.nan)
-        )
-        solver = cls(matrix, factor, core, u, root, matmul(root, solved[: len(u)]), logdet)
-        return solver, solver._solution(solved) if solver._stable else solver.solve(b, tol)
-
-    @property
-    def _stable(self) -> bool:
-        return self.core.stable and not len(self.u)
+        logdet, rounding = logdet_of(jnp.diagonal(lower) ** 2, jnp.diagonal(capacitance))
+        logdet += core.logdet if core.direct else jnp.nan
+        rounding += getattr(core, "rounding", 0)
+        solver = cls(matrix, factor, core, u, root, matmul(root, solved[: len(u)]), logdet, rounding)
+        return solver, solver._refined(solved[len(u) :]) if core.stable else solver.solve(b, tol)
 
     @property
     def captured(self) -> Array | None:
@@ -104,9 +106,22 @@ class StructuredSolver:
         x = x + 0 * self.core.logdet
         return Solution(x, matmul(self.u, x.T))
 
+    def _refined(self, x: Array) -> Solution:
+        """From x = b B⁻¹, steps that keep x B + wᵀU = b and close the gap between w and U xᵀ.
+
+        The weights come from C, since U xᵀ itself cancels badly where the features are large.
+        """
+        weights = jnp.zeros((len(self.u), len(x)))
+        for _ in range(_REFINEMENTS if len(self.u) else 0):
+            step = matmul(self.root, matmul(self.u, x.T) - weights)
+            x, weights = x - matmul(step.T, self.update), weights + matmul(self.root.T, step)
+        return Solution(x + 0 * self.logdet, weights)
+
     def solve(self, b: Array, tol: Any) -> Solution:
-        if not len(b) or self._stable:
-            return self._solution(self.core.solve(b) if len(b) else b)
+        if not len(b):
+            return self._solution(b)
+        if self.core.stable:
+            return self._refined(self.core.solve(b))
 
         def precondition(v: Array) -> Array:
             return self.core.solve(v) - matmul(matmul(v, self.update.T), self.update)

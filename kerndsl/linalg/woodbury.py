@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from kerndsl.linalg.capacitance import accumulate
 from kerndsl.linalg.lowrank import Factor, lower_times
-from kerndsl.linalg.matrix import Gram, Matrix, Solution
+from kerndsl.linalg.matrix import Gram, Matrix, Solution, logdet_of
 from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import pytree
 
@@ -25,6 +25,7 @@ class WoodburySolver:
     overlap: Array  # U D⁻¹ Uᵀ
     root: Array  # the inverse of C's Cholesky factor
     logdet: Array
+    rounding: Array
     captured: Array | None
 
     @classmethod
@@ -34,11 +35,9 @@ class WoodburySolver:
         identity = jnp.eye(factor.rank)
         lower = lax.linalg.cholesky(overlap + identity, symmetrize_input=False)
         root = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-        pivots = jnp.diagonal(lower) ** 2
-        logs = jnp.where(pivots > 16 * _EPS * jnp.diagonal(overlap), jnp.log(pivots), jnp.nan)
-        solver = cls(
-            matrix, factor, overlap, root, jnp.sum(jnp.log(matrix.diagonal)) + jnp.sum(logs), captured
-        )
+        logdet, rounding = logdet_of(jnp.diagonal(lower) ** 2, jnp.diagonal(overlap))
+        logdet += jnp.sum(jnp.log(matrix.diagonal))
+        solver = cls(matrix, factor, overlap, root, logdet, rounding, captured)
         return solver, solver._refine(b, projection, tol)
 
     def _inverse(self, z: Array) -> Array:

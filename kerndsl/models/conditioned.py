@@ -16,6 +16,7 @@ from kerndsl.models.base import State
 from kerndsl.models.planning import plan_and_posterior
 from kerndsl.models.transforms import TRANSFORMS, Transform
 from kerndsl.models.trend import Trend
+from kerndsl.numerics import float64
 from kerndsl.planner import Plan, Posterior
 from kerndsl.planner.posterior import Marginal
 from kerndsl.planner.record import Record, condition, record, reproducible, restore
@@ -84,7 +85,14 @@ class Conditioned(State):
             history = {**history, "notes": notes}
         else:
             posterior = reproducible(plan, *regression)
-        likelihood = plan.log_likelihood(*regression) + data.transform.log_jacobian(data.columns_of_y)
+        with float64():
+            likelihood, rounding = plan.runner.log_likelihood(*plan.with_design(*regression)[:2])
+        if options["tol"] is not None:
+            plan.unless_rounded(likelihood, rounding)
+        elif rounding > plan.tol:
+            note = f"With so little noise, rounding leaves about {rounding * len(data.y):.0e} in the log likelihood."
+            history = {**history, "notes": [*history["notes"], note]}
+        likelihood += data.transform.log_jacobian(data.columns_of_y)
         return Conditioned(k, plan, options, data, posterior, likelihood, history)
 
     def record(self) -> Record:

@@ -59,6 +59,11 @@ def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any
     return (sin, cos), (cos * radians, -sin * radians)
 
 
+def amplitude(variance: Any) -> Array:
+    """√variance, as the height of a feature. A speck keeps the slope of its square right at a variance of 0."""
+    return jnp.sqrt(jnp.asarray(variance) + 1e-200)
+
+
 @jax.custom_jvp
 def safe_sqrt(x: Array) -> Array:
     """√x, with slope 0 at 0: a distance of 0 stays 0 under every change of the parameters."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +10,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from kerndsl.backends.nystrom import Nystrom
+from kerndsl.backends.blocks import finite
 from kerndsl.errors import PlanError
 from kerndsl.linalg.lowrank import Basis, Block, Factor
 from kerndsl.linalg.tiles import Rows, matmul, pad
 from kerndsl.numerics import compiled, float64
 from kerndsl.planner.plan import Plan
 from kerndsl.planner.posterior import over_tiles
-from kerndsl.planner.runner import finite
 from kerndsl.planner.search import Decision
-from kerndsl.planner.spectral import kept_features, whitened
+from kerndsl.planner.spectral import bases_of, kept_features, whitened
 from kerndsl.planner.units import show_bytes
 
 
@@ -37,14 +35,6 @@ _combined = compiled(_combine, "summed")
 def _coefficients(block: Block, rows: Rows, v: Array) -> Array:
     factor = Factor((block,))
     return factor.unwhiten(factor.project(rows, v)).T
-
-
-def _bases(decision: Decision) -> list[Basis]:
-    """The basis functions of each choice, those in full first: they have one for each row."""
-    layout, problem = decision.layout, decision.layout.problem
-    unpinned = (dataclasses.replace(choice.group, pin=None) for choice in layout.full)
-    exact = [Nystrom(group, problem).at(problem.points) for group in unpinned]
-    return [choice.lower(problem.values) for choice in (*exact, *layout.low)]
 
 
 def _unordered(weights: Array | np.ndarray, block: Block) -> np.ndarray:
@@ -69,7 +59,7 @@ class Embedding:
     def features(plan: Plan) -> Embedding:
         """The map whose inner products are the kernel's values, `White` aside."""
         decision = plan.runner.approximate(plan.goal("factor")).decision
-        factor = whitened(_bases(decision))
+        factor = whitened(bases_of(decision.layout))
         weights = [
             None if block.whitener is None else _unordered(np.asarray(block.whitener)[kept], block)
             # A kernel that is 0 on all the rows keeps one feature of zeros.
@@ -83,7 +73,7 @@ class Embedding:
     def projection(plan: Plan, vectors: np.ndarray) -> Embedding:
         """x ↦ k(x, rows) vectors, less its mean over the rows, in the approximation that `eigh` uses."""
         decision = plan.runner.approximate(plan.goal("eigh")).decision
-        bases, full, rows = _bases(decision), len(decision.layout.full), plan.runner.problem.rows
+        bases, full, rows = bases_of(decision.layout), len(decision.layout.full), plan.runner.problem.rows
         weights = [pad(vectors.T, basis.size) for basis in bases[:full]]
         for block in whitened(bases[full:]).blocks:
             weights.append(_unordered(_coefficients(block, rows, pad(vectors.T, rows.size)), block))
@@ -93,7 +83,7 @@ class Embedding:
     @cached_property
     @float64()
     def _parts(self) -> tuple[list[Basis], list[Array | None]]:
-        return jax.device_put((_bases(self.decision), list(self.weights)))
+        return jax.device_put((bases_of(self.decision.layout), list(self.weights)))
 
     @property
     def size(self) -> int:

@@ -111,7 +111,7 @@ def hsic(kx: Kernel | str, ky: Kernel | str, unbiased: bool = False) -> Callable
     kx, ky = _complete(kx), _complete(ky)
 
     def function(params: tuple[Params, Params], X: Any, Y: Any) -> Array:
-        if isinstance(params, Mapping) or len(params) != 2:
+        if not isinstance(params, tuple | list) or len(params) != 2:
             raise DataError(
                 "hsic takes a pair of parameter dicts", "Call it as f((kx.params, ky.params), X, Y)."
             )
@@ -216,7 +216,17 @@ def _complete(k: Kernel | str) -> Kernel:
 
 def _lower(k: Kernel, params: Params, *samples: Any) -> tuple[Covariance, list[Any]]:
     """The kernel for inputs of these shapes, and the inputs as (rows, columns)."""
-    arrays = [_array(sample, name) for sample, name in zip(samples, "XY", strict=False)]
+    if any(isinstance(sample, jax.core.Tracer) for sample in samples):
+        # Traced values cannot be checked, but a frame beside them is still matched by name.
+        arrays = [
+            k.points(sample, name) if k.schema and hasattr(sample, "columns") else _array(sample, name)
+            for sample, name in zip(samples, "XY", strict=False)
+        ]
+    else:
+        with jax.ensure_compile_time_eval():
+            k, arrays = k.meet_all(samples)
+        if all(getattr(sample, "dtype", None) in (np.float32, np.float16) for sample in samples):
+            arrays = [array.astype(np.float32) for array in arrays]
     arrays = [array[:, None] if array.ndim == 1 else array for array in arrays]
     shapes = " and ".join(str(array.shape) for array in arrays)
     columns = len(k.schema.kinds) if k.schema else arrays[0].shape[-1] if arrays[0].ndim else 0

@@ -41,6 +41,8 @@ def filled(defaults: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, 
             near = difflib.get_close_matches(str(key), list(defaults), 1)
             hint = f"Did you mean {near[0]!r}?" if near else f"The parameters are {list(defaults)}."
             raise DataError(f"there is no trainable parameter {key!r}", hint)
+        if not isinstance(value, jax.Array | float) and np.asarray(value).dtype.kind not in "fiu":
+            raise DataError(f"{key!r} is {value!r}", "Give a number, or an array of them.")
         if np.shape(value) not in ((), shape := np.shape(defaults[key])):
             raise DataError(f"{key!r} has shape {np.shape(value)}", f"Give it shape {shape}, or one number.")
     return {**defaults, **params}

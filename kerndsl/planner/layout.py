@@ -117,8 +117,9 @@ class Layout:
         flops = 2.5 * rows * small * (rank if gram else small) + 4 * small**3
         # Most of the whitening goes where it can be done block by block.
         flops -= sum((rows / 2 + c.width) * c.width**2 * max(0, 1 - 2 / c.backend.blocks) for c in self.low)
+        searched = whitened * min(rows, 8192 + 5 * whitened)  # the factor on which pivots are chosen
         # The data, a few vectors, the small matrices, and the tiles in flight.
-        numbers = rows * (2 * columns + 8) + 10 * small**2 + 4 * rank * min(rows, row_tile(rank))
+        numbers = rows * (2 * columns + 8) + 10 * small**2 + searched + 4 * rank * min(rows, row_tile(rank))
         match self.goal.work:
             case "inverse" if pairwise:
                 flops += rows**3 / 3 + rows**2 * rank

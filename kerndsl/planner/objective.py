@@ -129,7 +129,8 @@ def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Ar
     rows = changes.reshape(-1, alpha.shape[1])
     # The mean follows the parameters, which takes the design's directions out of A⁻¹.
     design = regression.design.x
-    solved = solver.solve(rows, _STEP_TOL).x - matmul(matmul(rows, design.T), design)
+    tol = 1.0 if frozen.method is WoodburySolver else _STEP_TOL  # one pass of the formula is enough
+    solved = solver.solve(rows, tol).x - matmul(matmul(rows, design.T), design)
     changes = changes.reshape(len(flat), -1)
     errors = errors_of("log_likelihood", solver, regression, _moved(frozen, flat, held)[1], frozen.tol)
     return (

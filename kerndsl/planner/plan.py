@@ -13,6 +13,7 @@ import numpy as np
 from kerndsl.analysis import rewrite
 from kerndsl.backends import PUBLIC_NAMES
 from kerndsl.backends.base import Choice, Goal, Problem
+from kerndsl.backends.blocks import finite
 from kerndsl.codegen import Covariance
 from kerndsl.data import as_targets
 from kerndsl.errors import DataError, PlanError
@@ -25,12 +26,13 @@ from kerndsl.planner.explain import Explanation, explain
 from kerndsl.planner.frozen import Frozen
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.posterior import Posterior
-from kerndsl.planner.runner import Report, Runner, finite
+from kerndsl.planner.runner import Report, Runner
 from kerndsl.planner.search import Planner
 from kerndsl.planner.spectral import Spectral, kept_features, whitened
 from kerndsl.planner.terms import split
 from kerndsl.planner.units import parse_memory
 
+DEFAULT_TOL = 1e-6
 _INVERSE_QUERIES = ("log_likelihood", "solve", "logdet", "predict")
 _KERNEL_QUERIES = ("factor", "dense", "eigh", "sample")
 _matvec = compiled(Matrix.matvec)
@@ -40,7 +42,7 @@ def compile(
     k: Kernel | str,
     X: Any,
     noise: Any = 0.0,
-    tol: float = 1e-6,
+    tol: float = DEFAULT_TOL,
     memory: str | float | None = None,
     backend: str = "auto",
     seed: int = 0,
@@ -91,7 +93,7 @@ class Plan:
         kernel: Kernel,
         points: np.ndarray,
         noise: Any = 0.0,
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         memory: str | float | None = None,
         backend: str = "auto",
         seed: int = 0,
@@ -124,12 +126,17 @@ class Plan:
     def solve(self, b: Any) -> np.ndarray:
         """A⁻¹ b, with ‖A x - b‖ ≤ tol ‖b‖ for each column."""
         b = as_targets(b, len(self.points), "b")
-        return self._like(b, self.runner.invert("solve", b)[1].solution.x)
+        # By a power of 2, which is exact, so that no norm overflows or underflows.
+        exponent = np.frexp(np.abs(b).max(axis=0))[1]
+        x = self._like(b, self.runner.invert("solve", np.ldexp(b, -exponent))[1].solution.x)
+        with np.errstate(over="ignore"):
+            return finite(np.ldexp(x, exponent))
 
     @float64()
     def logdet(self) -> float:
         """log det A, to within tol · n."""
-        return float(self.runner.invert("logdet", np.zeros((len(self.points), 0)))[0].solver.logdet)
+        system, _ = self.runner.invert("logdet", np.zeros((len(self.points), 0)))
+        return self.unless_rounded(float(system.solver.logdet), self.runner.rounding(system))
 
     @float64()
     def matvec(self, v: Any) -> np.ndarray:
@@ -144,15 +151,7 @@ class Plan:
 
         With a `design`, the mean is the combination of its columns that makes this largest.
         """
-        system, regression = self.runner.invert("log_likelihood", *self.with_design(y, design)[:2])
-        quadratic = np.vdot(
-            np.asarray(regression.b)[: regression.targets],
-            np.asarray(regression.solution.x)[: regression.targets],
-        )
-        constant = float(system.solver.logdet) + len(self.points) * math.log(2 * math.pi)
-        if not math.isfinite(quadratic):
-            raise DataError("the log likelihood overflows float64", "Rescale y or the kernel.")
-        return -0.5 * float(quadratic + regression.targets * constant)
+        return self.unless_rounded(*self.runner.log_likelihood(*self.with_design(y, design)[:2]))
 
     @float64()
     def condition(self, y: Any, design: Any = None) -> Posterior:
@@ -216,13 +215,22 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan of {self.kernel} on {len(self.points):,} rows, tol {self.tol:g}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.kernel, self.points, self.noise, *self._options)
+
     def _repr_html_(self) -> str:
         return self.explain()._repr_html_()
 
     @float64()
     def _report(self, query: str) -> Report:
         if query in _INVERSE_QUERIES:
-            return self.runner.report(query)
+            try:
+                return self.runner.report(query)
+            except PlanError:
+                # With no noise, a plan is for the queries of K, and may have no likelihood to describe.
+                if query != "log_likelihood" or self.noise.any() or self.runner.nugget.any():
+                    raise
+            query = "factor"
         return self.runner.approximate(self.goal(query))
 
     @float64()
@@ -237,6 +245,8 @@ class Plan:
 
     def with_params(self, params: Mapping[str, Any]) -> Plan:
         """A new plan of the same rows and options, at other values of `params`."""
+        if not isinstance(params, Mapping):
+            raise DataError("with_params takes a dict", 'Write plan.with_params({"noise": 0.1}).')
         own = {key: value for key, value in params.items() if key != "noise"}
         return Plan(
             self.kernel.with_params(own), self.points, params.get("noise", self.noise), *self._options
@@ -281,6 +291,15 @@ class Plan:
         if np.linalg.matrix_rank(design / np.maximum(np.abs(design).max(axis=0), 1e-300)) < design.shape[1]:
             raise DataError("the columns of the design depend on each other", "Drop those that add nothing.")
         return np.column_stack([y, design]), y.size // count, y.shape[1:]
+
+    def unless_rounded(self, value: float, rounding: float) -> float:
+        """The value, unless float64 has lost too much of it. A `tol` tighter than the default gets its best."""
+        if rounding > max(self.tol, DEFAULT_TOL):
+            raise PlanError(
+                f"K + noise is so nearly singular that rounding leaves an error of about {rounding:.0e} a row",
+                f"tol={2 * rounding:.0e} is within reach. Or add noise, or centre and scale the inputs.",
+            )
+        return value
 
     def _like(self, given: np.ndarray, result: Any) -> np.ndarray:
         return np.asarray(result)[:, : len(given)].T.reshape(given.shape).copy()

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kerndsl.backends.blocks import finite
 from kerndsl.codegen import Covariance
 from kerndsl.data import as_targets
 from kerndsl.errors import DataError, PlanError
@@ -24,7 +25,7 @@ from kerndsl.linalg.matrix import Solution, Solver, cross_matvec
 from kerndsl.linalg.tiles import bucket, matmul, pad
 from kerndsl.numerics import compiled, float64, pytree
 from kerndsl.planner.components import Components
-from kerndsl.planner.runner import Runner, finite, nugget_at
+from kerndsl.planner.runner import Runner, nugget_at
 from kerndsl.planner.system import System
 from kerndsl.planner.units import show_bytes
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from kerndsl.backends import BACKENDS
 from kerndsl.backends.base import Choice, Group
+from kerndsl.backends.blocks import finite
 from kerndsl.errors import PlanError
 from kerndsl.numerics import float64
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.plan import Plan
 from kerndsl.planner.posterior import Posterior
-from kerndsl.planner.runner import Report, finite
+from kerndsl.planner.runner import Report
 from kerndsl.planner.search import Decision
 from kerndsl.planner.system import System
 from kerndsl.planner.units import parse_memory, show_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from kerndsl.backends.blocks import finite
 from kerndsl.codegen import Covariance
 from kerndsl.errors import DataError, PlanError
 from kerndsl.kernel import dense
+from kerndsl.linalg.dense import DenseSolver
 from kerndsl.linalg.gaussian import Regression
 from kerndsl.linalg.lowrank import Basis, Factor
 from kerndsl.linalg.tiles import Rows, pad
@@ -100,12 +102,14 @@ class Runner:
         while True:
             if system is None:
                 self._system = None  # frees the old factor before the new one is made
-                decision = self.planner.choose(goal, attempts)
+                decision = self._choose_inverse(goal, attempts)
                 system, regression = System.factorize(decision, self.diagonal, b, targets, self.tol)
             else:
                 regression = system.solve(b, targets, self.tol)
             singular = system.decision.layout.is_general and not math.isfinite(system.solver.logdet)
-            if singular or not np.isfinite(regression.solution.x).all():
+            if not self.rounding(system) <= self.tol and self._can_keep_apart(goal, system, attempts):
+                attempts.rounded = True
+            elif singular or not np.isfinite(regression.solution.x).all():
                 self._explain_failure(system, attempts)
             elif self._passes(errors := system.errors(query, regression, self.tol), attempts, system.missing):
                 break
@@ -114,6 +118,35 @@ class Runner:
         measure_sized = functools.partial(system.errors, query, regression, self.tol, sized=True)
         self.reports[query] = Report(goal, system.decision, errors, measure_sized, probed=len(b) > 0)
         return system, regression
+
+    def rounding(self, system: System) -> float:
+        """The error that float64 itself leaves in logdet, a row. It is NaN for a singular matrix."""
+        return float(system.solver.rounding) / self.count if math.isfinite(system.solver.logdet) else math.nan
+
+    def _can_keep_apart(self, goal: Goal, system: System, attempts: Attempts) -> bool:
+        """Whether large features went into a dense matrix, and need not have."""
+        layout = system.decision.layout
+        if (
+            attempts.rounded
+            or layout.method is not DenseSolver
+            or not layout.streams
+            or not self.planner.terms.free
+        ):
+            return False
+        try:
+            self.planner.choose(goal, dataclasses.replace(attempts, rounded=True))
+        except PlanError:
+            return False
+        return True
+
+    def log_likelihood(self, b: np.ndarray, targets: int) -> tuple[float, float]:
+        """The value, and `rounding`."""
+        system, regression = self.invert("log_likelihood", b, targets)
+        residuals, x = (np.asarray(part)[:targets] for part in (regression.b, regression.solution.x))
+        if not math.isfinite(quadratic := float(np.vdot(residuals, x))):
+            raise DataError("the log likelihood overflows float64", "Rescale y or the kernel.")
+        constant = float(system.solver.logdet) + self.count * math.log(2 * math.pi)
+        return -0.5 * (quadratic + targets * constant), self.rounding(system)
 
     def _shared(self, query: str) -> System | None:
         """The factorisation at hand, if it serves the query."""
@@ -127,7 +160,7 @@ class Runner:
         if layout.method is WoodburySolver:
             attempts.streams = False
             return
-        if own := layout.structured:
+        if (own := layout.structured) and not own.backend.fallback:
             stalled = math.isfinite(system.solver.logdet) or not layout.is_general
             reason = (
                 "its solve does not converge" if stalled else "its part of K + noise is singular in float64"
@@ -136,15 +169,31 @@ class Runner:
             return
         if math.isfinite(system.solver.logdet):
             raise DataError("the solution overflows float64", "Rescale the targets or the kernel.")
-        repeats = self.count - len(np.unique(self.problem.points, axis=0))
-        cause = (
-            f"{repeats:,} of the {self.count:,} rows repeat another" if repeats else "its rows are dependent"
-        )
-        if not layout.full and layout.width < self.count:
-            cause = f"the kernel has rank at most {layout.width:,} on {self.count:,} rows"
-        raise PlanError(
-            f"K + noise is singular in float64: {cause}, and the least noise is {self.diagonal[: self.count].min():g}",
-            f"No jitter is added for you. Give noise of at least {1e-12 * self.variances.max():.0e}.",
+        raise self._singular(None if layout.full else layout.width)
+
+    def _choose_inverse(self, goal: Goal, attempts: Attempts) -> Decision:
+        try:
+            decision = self.planner.choose(goal, attempts)
+        except PlanError:
+            if attempts.streams:
+                raise
+            raise self._singular(None) from None
+        if not decision.layout.full and decision.layout.width < np.isinf(goal.weights).sum():
+            raise self._singular(decision.layout.width)
+        return decision
+
+    def _singular(self, rank: int | None) -> PlanError:
+        if rank is not None and rank < self.count:
+            cause = f"the kernel has rank at most {rank:,} on {self.count:,} rows"
+        elif repeats := self.count - len(np.unique(self.problem.points, axis=0)):
+            cause = f"{repeats:,} of the {self.count:,} rows repeat another"
+        else:
+            cause = "its rows are dependent"
+        least, largest = self.diagonal[: self.count].min(), self.variances.max()
+        return PlanError(
+            f"K + noise is singular in float64: {cause}, and the least noise is {least:g}",
+            f"No jitter is added for you. Give noise of at least {1e-12 * largest:.0e}; or, if k(x, x) "
+            f"need not reach {largest:.0e}, centre and scale the inputs.",
         )
 
     def _passes(

@@ -12,14 +12,13 @@ from typing import Any
 from kerndsl.backends import BACKENDS, PUBLIC_NAMES
 from kerndsl.backends.base import Backend, Choice, Goal, Group, Miss, Problem, Refusal, Request, Term
 from kerndsl.backends.exact import Exact
-from kerndsl.backends.features import Features, count_features
+from kerndsl.backends.features import FEW_FEATURES, Features, count_features
 from kerndsl.backends.nystrom import Nystrom
 from kerndsl.errors import PlanError
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.terms import Terms
 from kerndsl.planner.units import show_bytes, show_seconds
 
-_FEW_FEATURES = 256  # a term with this many or fewer keeps them, beside another backend's approximation
 _SEARCH_SHARE = 0.1  # of the best plan's time, which a search may spend before it must show promise
 _LONGEST_SEARCH = 1.5
 
@@ -30,6 +29,7 @@ class Attempts:
 
     misses: dict[Backend, Miss] = field(default_factory=dict)
     streams: bool = True
+    rounded: bool = False
     # Why a backend with its own solver gave no answer, by name.
     failures: dict[str, str] = field(default_factory=dict)
 
@@ -65,7 +65,7 @@ class Planner:
         best: Layout | None = None
         losers: dict[str, Layout | Refusal] = {}
         winner = ""
-        for name in self._candidates(goal, only):
+        for name in self._candidates(goal, only, attempts.rounded):
             try:
                 if name in attempts.failures:
                     raise Refusal(attempts.failures[name])
@@ -90,13 +90,14 @@ class Planner:
         }
         return Decision(best, reasons)
 
-    def _candidates(self, goal: Goal, only: Sequence[str] | None) -> list[str]:
+    def _candidates(self, goal: Goal, only: Sequence[str] | None, fallback: bool) -> list[str]:
         if not self.terms.free:
             return [Exact.name]  # any will do, with nothing to take
         names = [
             name
             for name, kind in BACKENDS.items()
             if self.backend in ("auto", kind.public_name())
+            and kind.fallback == fallback
             and goal.query in (kind.queries or [goal.query])
             and self._claimed(kind)
         ]
@@ -132,7 +133,7 @@ class Planner:
         if len(claimed := self._claimed(kind)) < len(free):
             taken = {term.index for term in claimed}
             rest = [term for term in free if term.index not in taken]
-            exact = {term.index: count_features(term.node, self.problem) <= _FEW_FEATURES for term in rest}
+            exact = {term.index: count_features(term.node, self.problem) <= FEW_FEATURES for term in rest}
             for other in (Features, Nystrom):
                 if terms := tuple(term for term in rest if exact[term.index] == (other is Features)):
                     backends.append(self._backend(other.name, Group(terms)))
@@ -142,7 +143,7 @@ class Planner:
             and not kind.full_rank
             and (self.backend == "auto" or kind.accuracy != "bound")
         ):
-            few = math.inf if kind is Features else _FEW_FEATURES
+            few = math.inf if kind is Features else FEW_FEATURES
             finite = tuple(term for term in free if count_features(term.node, self.problem) <= few)
             if self.backend == name and kind is not Features and len(finite) == len(free):
                 finite = ()

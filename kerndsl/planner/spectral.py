@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from functools import cached_property
 
 import numpy as np
 from jax import Array
 
+from kerndsl.backends.blocks import finite
 from kerndsl.backends.nystrom import Nystrom
 from kerndsl.errors import PlanError
 from kerndsl.kernel import dense
-from kerndsl.linalg.lowrank import Basis, Factor, lower_gram, symmetric
-from kerndsl.linalg.tiles import Rows, bucket
+from kerndsl.linalg.lowrank import Basis, Factor, in_bands, lower_gram, row_tile, symmetric
+from kerndsl.linalg.tiles import Rows, bucket, pad
 from kerndsl.numerics import compiled
 from kerndsl.planner import goals
 from kerndsl.planner.layout import Layout
-from kerndsl.planner.runner import Runner, finite
+from kerndsl.planner.runner import Runner
+from kerndsl.planner.terms import is_white
 from kerndsl.planner.units import show_bytes
 
-_whiten, _expand = compiled(Factor.of), compiled(Factor.expand)
+_whiten, _expand, _at = compiled(Factor.of), compiled(Factor.expand), compiled(Factor.at)
 
 
 @compiled
@@ -34,7 +37,9 @@ def _mean(factor: Factor, rows: Rows) -> Array:
 
 @compiled
 def _gram(factor: Factor, rows: Rows, mean: Array) -> Array:
-    return symmetric(factor.stream(lambda r: (lower_gram((factor.at(r.x) - mean) * r.mask), None), rows)[0])
+    return symmetric(
+        factor.stream(lambda r: (lower_gram(in_bands((factor.at(r.x) - mean) * r.mask)), None), rows)[0]
+    )
 
 
 def kept_features(factor: Factor) -> list[np.ndarray]:
@@ -45,8 +50,27 @@ def kept_features(factor: Factor) -> list[np.ndarray]:
     ]
 
 
+def bases_of(layout: Layout) -> list[Basis]:
+    """The basis of each choice, those in full first: each is its own Nyström approximation on all the rows."""
+    problem = layout.problem
+    unpinned = (dataclasses.replace(choice.group, pin=None) for choice in layout.full)
+    exact = [Nystrom(group, problem).at(problem.points) for group in unpinned]
+    return [choice.lower(problem.values) for choice in (*exact, *layout.low)]
+
+
 def whitened(bases: list[Basis]) -> Factor:
     return _whiten(bases)
+
+
+def _by_tiles(factor: Factor, points: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The kept features at the points. Each tile is computed while the one before it is copied out."""
+    size = min(1 << row_tile(factor.rank).bit_length() - 1, bucket(len(points), step=8, bits=1))
+    starts, features = range(0, len(points), size), np.empty((kept.sum(), len(points)))
+    chosen = slice(len(features)) if kept[: len(features)].all() else kept
+    tiles = (_at(factor, pad(points[start : start + size].T, size, "edge")) for start in starts)
+    for start, (tile, _) in zip(starts, itertools.pairwise(itertools.chain(tiles, [None])), strict=True):
+        features[:, start : start + size] = finite(np.asarray(tile)[chosen, : len(points) - start])
+    return features.T
 
 
 def _center(array: np.ndarray, centered: bool) -> np.ndarray:
@@ -60,28 +84,21 @@ class Spectral:
     def _layout(self, query: str) -> Layout:
         return self.runner.approximate(goals.of_kernel(query, self.runner.variances)).decision.layout
 
-    def _factor_of(self, layout: Layout) -> Factor:
-        # An exact term is its own Nyström approximation on all the rows.
-        unpinned = (dataclasses.replace(choice.group, pin=None) for choice in layout.full)
-        exact = [Nystrom(group, self.problem).at(self.problem.points) for group in unpinned]
-        return whitened([choice.lower(self.problem.values) for choice in (*exact, *layout.low)])
-
     @cached_property
     def _factor(self) -> Factor:
-        return self._factor_of(self._layout("factor"))
+        return whitened(bases_of(self._layout("factor")))
 
     def features(self, points: np.ndarray | None, centered: bool) -> np.ndarray:
         """The factor at new points or, with None, at the rows. `White` has a feature for each row."""
         factor, white = self._factor, np.flatnonzero(self.runner.nugget)
         count = self.count if points is None else len(points)
         self._afford("a factor", count * (factor.rank + 2 * len(white)))
-        rows = self.problem.rows if points is None else Rows.of(points, bucket(count, step=8, bits=4))
-        kept = np.concatenate(kept_features(factor))
-        features = np.asarray(_stored(factor, rows))[np.flatnonzero(kept), :count].T
+        kept = np.concatenate(kept_features(factor)) & (not is_white(self.runner.kernel.tree))
+        features = _by_tiles(factor, self.problem.points if points is None else points, kept)
         if centered:
             features -= np.asarray(_mean(factor, self.problem.rows))[kept, 0]
         if not len(white):
-            return finite(features)
+            return features
         own, roots = np.zeros((count, len(white))), np.sqrt(self.runner.nugget[white])
         if points is None:
             own[white, np.arange(len(white))] = roots
@@ -109,7 +126,7 @@ class Spectral:
             self._afford("eigenvalues of the full matrix", 2 * self.count**2)
             values, vectors = _top_eigenpairs(self.dense(centered, layout), count)
         else:
-            factor, rows = self._factor_of(layout), self.problem.rows
+            factor, rows = whitened(bases_of(layout)), self.problem.rows
             mean = np.asarray(_mean(factor, rows)) * centered
             values, small = _top_eigenpairs(np.array(_gram(factor, rows, mean)), min(count, factor.rank))
             vectors = np.asarray(_expand(factor, rows, small))[:, : self.count].T - mean.T @ small
@@ -129,7 +146,7 @@ class Spectral:
         self._afford("samples", 3 * self.count * count)
         if layout.full:
             return _center(draw_normal(self.dense(False, layout), count, rng), centered)
-        factor = self._factor_of(layout)
+        factor = whitened(bases_of(layout))
         draws = np.asarray(_expand(factor, self.problem.rows, rng.normal(size=(factor.rank, count))))
         white = np.sqrt(self.runner.nugget)[:, None] * rng.normal(size=(self.count, count))
         return finite(_center(draws[:, : self.count].T + white, centered))

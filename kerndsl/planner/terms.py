@@ -29,14 +29,10 @@ class Terms:
     def with_white(self) -> tuple[n.Node, ...]:
         """The terms that add to the diagonal."""
         nodes = [term.node for term in (*self.free, *self.white)] + [group.node for group in self.pinned]
-        return tuple(filter(_has_white, nodes))
+        return tuple(filter(n.has_white, nodes))
 
 
 @functools.lru_cache(maxsize=1024)
-def _has_white(node: n.Node) -> bool:
-    return any(isinstance(part, n.Base) and part.entry.reads == "rows" for part in n.walk(node))
-
-
 def is_white(node: n.Node) -> bool:
     """Whether the kernel is 0 between any two different rows, so that it only adds to the diagonal."""
     match node:

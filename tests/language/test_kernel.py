@@ -273,3 +273,8 @@ def test_pca_axes_are_set_once_from_the_points_that_hkd_sees():
     np.testing.assert_allclose(np.abs(k.parameters["pca.axes"].value @ axes.T), np.eye(2), atol=1e-12)
     assert k.meet(data[:3] * 2)[0] == k == kernel(str(k))
     assert list(k.params) == ["RBF.lengthscale"]
+
+
+def test_a_bound_pca_split_prints_and_parses():
+    k = kernel("hkd(RBF(1), pca(1))").bind(np.random.default_rng(0).normal(size=(30, 4)))
+    assert kernel(str(k), **k.bindings)(np.eye(4)) == pytest.approx(k(np.eye(4)))
