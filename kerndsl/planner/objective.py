@@ -15,7 +15,6 @@ from kerndsl.backends import BACKENDS
 from kerndsl.backends.base import Choice, Group
 from kerndsl.backends.cost import AFFORDABLE
 from kerndsl.codegen import Covariance
-from kerndsl.linalg import gaussian
 from kerndsl.linalg.gaussian import Regression
 from kerndsl.linalg.matrix import Solver
 from kerndsl.linalg.tiles import Rows, fenced, matmul, put_tile, take_tile, tile_size
@@ -110,8 +109,10 @@ def _gram_slopes(gram: Covariance, rows: Rows, alpha: Array) -> Array:
     return lax.map(of_target, alpha).swapaxes(0, 1) * rows.mask
 
 
-def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Array, ...]:
-    frozen, flat, held, slopes = context
+def _curvature(
+    solver: Solver, regression: Regression, frozen: Frozen, flat: Array, held: list[Array], slopes: Array
+) -> tuple[Array, ...]:
+    """The fields of an `Expansion` after the gradient."""
     alpha, gram = regression.residuals.x, solver.matrix.gram
     dense = _gram_slopes(gram, solver.matrix.rows, alpha) if isinstance(gram, Covariance) else None
 
@@ -122,10 +123,7 @@ def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Ar
             return matrix.matvec(alpha)
         return replace(matrix, gram=None).matvec(alpha) + jnp.tensordot(matrix.gram.theta, dense, 1)
 
-    def change(tangent: Array) -> Array:
-        return jax.jvp(product, (flat,), (tangent,))[1]
-
-    changes = lax.map(change, jnp.diag(slopes))
+    changes = lax.map(lambda tangent: jax.jvp(product, (flat,), (tangent,))[1], jnp.diag(slopes))
     rows = changes.reshape(-1, alpha.shape[1])
     # The mean follows the parameters, which takes the design's directions out of A⁻¹.
     design = regression.design.x
@@ -142,13 +140,18 @@ def _curvature(solver: Solver, regression: Regression, context: Any) -> tuple[Ar
 
 
 def _expand(frozen: Frozen, flat: Array, held: list[Array], slopes: Array, b: Array, targets: int) -> Any:
-    def likelihood(at: Array) -> Any:
-        matrix, context = _moved(frozen, at, held)[0], (frozen, flat, held, slopes)
-        tol = _STEP_TOL if frozen.method is WoodburySolver else frozen.tol
-        return gaussian.likelihood(frozen.method, matrix, b, targets, tol, _curvature, context)
+    # Not under `jax.grad`, which would hoist every tile's distances out of the loops and store them.
+    tol = _STEP_TOL if frozen.method is WoodburySolver else frozen.tol
+    solver, solution = frozen.method.factorize(_moved(frozen, flat, held)[0], b, tol)
+    regression = Regression.of(b, solution, targets)
+    pulls = jax.tree.leaves(solver.gradient(regression.residuals, targets))
 
-    (value, seen), gradient = jax.value_and_grad(likelihood, has_aux=True)(flat)
-    return value, gradient * slopes, *seen
+    def linearized(at: Array) -> Array:
+        pairs = zip(pulls, jax.tree.leaves(_moved(frozen, at, held)[0]), strict=True)
+        return sum((jnp.sum(pull * leaf) for pull, leaf in pairs if pull.size), start=jnp.zeros(()))
+
+    rest = _curvature(solver, regression, frozen, flat, held, slopes)
+    return regression.log_likelihood(solver), jax.grad(linearized)(flat) * slopes, *rest
 
 
 _with_gradient, _value = compiled(_differentiate, "targets"), compiled(Frozen.log_likelihood, "targets")

@@ -142,6 +142,12 @@ def test_noise_free_points_reach_a_bound(f):
     assert np.isfinite(value) and "noise" in result.at_bounds
 
 
+def test_noise_free_points_keep_a_written_tolerance():
+    x = np.linspace(0, 3, 5)
+    result, value = fitted("RBF()", x, x**2, tol=1e-6)
+    assert np.isfinite(value) and result.plan.tol == 1e-6 and result.noise < 1e-4
+
+
 def test_a_singular_step_is_taken_again_shorter():
     x = np.linspace(0, 1, 25)
     result, value = fitted("RBF()", x, x**2, noise=0.0)

@@ -23,6 +23,7 @@ from kerndsl.planner.terms import is_white
 T = TypeVar("T")
 
 _LOOSER = (1e-5, 1e-4)  # tried before a promise on the error is given up for a held-out score
+_ROUNDED = (*_LOOSER, 1e-3, 1e-2)  # for noise-free data, where float64 itself loses that much of logdet
 _SIZED = ("nystrom", "icd", "rff")  # the pins whose size is a rank
 _FIRST_RANK = 256
 _HELD_OUT = 4000
@@ -76,8 +77,12 @@ def within_reach(
     seconds = time_limit(task, kernel)
     try:
         return use(task.plan(kernel, noise, seconds))
-    except PlanError:
-        for tol in _LOOSER if may_approximate(task, kernel, noise) else looser:
+    except PlanError as error:
+        if task.tol is None and "rounding leaves" in error.cause:
+            looser = _ROUNDED
+        elif may_approximate(task, kernel, noise):
+            looser = _LOOSER
+        for tol in looser:
             with contextlib.suppress(PlanError):
                 return use(replace(task, tol=tol).plan(kernel, noise, seconds))
         raise
@@ -92,6 +97,7 @@ def plan_at_rank(task: Task, kernel: Kernel, noise: Any, rank: int) -> Plan:
 def answering(task: Task, plan: Plan) -> Plan:
     # Prediction asks the most of an approximation, so the likelihood can reuse its factor.
     plan.condition(task.y, task.design)
+    plan.log_likelihood(task.y, task.design)
     return plan
 
 

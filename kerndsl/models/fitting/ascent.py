@@ -38,11 +38,8 @@ class Surface(Protocol):
 
 
 class Summit(NamedTuple):
-    """A climb is `walled` if it ended beside a singular matrix."""
-
     point: Point
     converged: bool
-    walled: bool
 
 
 def rescaled(point: Point, space: Space, count: int) -> Point:
@@ -93,7 +90,7 @@ def _step(point: Point, curvature: np.ndarray, space: Space, radius: float) -> t
 
 def ascend(surface: Surface, point: Point, tolerance: float, steps: int) -> Summit:
     """Climb until a step promises less than `tolerance`. A step that fails is taken again, shorter."""
-    space, radius, failed_at = surface.space, _FIRST_RADIUS, math.inf
+    space, radius = surface.space, _FIRST_RADIUS
     secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
     for _ in range(steps):
         curvature = _curvature(point.found, secants)
@@ -101,12 +98,10 @@ def ascend(surface: Surface, point: Point, tolerance: float, steps: int) -> Summ
         if gain < tolerance or radius < _NARROWEST_RADIUS:
             # A radius that has closed in on a wall of failures says nothing of the slope there.
             level = _step(point, curvature, space, max(radius, 0.1))[1] < 100 * tolerance
-            return Summit(point, level, abs(point.value - failed_at) < 1)
+            return Summit(point, level)
         trial = surface.at(np.clip(point.z + step, space.low, space.high))
         ratio, length = (trial.value - point.value) / gain, np.abs(step).max()
-        if trial.value == -math.inf:
-            failed_at = point.value
-        elif ratio > -1:
+        if ratio > -1:
             old, new, moved = point.found, trial.found, trial.z - point.z
             secants.append(
                 (moved, old.gradient - new.gradient - (old.information + new.information) @ moved / 2)
@@ -117,7 +112,7 @@ def ascend(surface: Surface, point: Point, tolerance: float, steps: int) -> Summ
             radius = min(max(radius, 2 * length), _WIDEST_RADIUS)
         if ratio > 0:
             point = surface.settle(trial)
-    return Summit(point, False, abs(point.value - failed_at) < 1)
+    return Summit(point, False)
 
 
 def slide(surface: Surface, summit: Summit) -> Summit:

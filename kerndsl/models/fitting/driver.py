@@ -98,9 +98,9 @@ def fit(
     z, plan, notes = _planned(starts, given, summit.point.z, refinement)
     kernel, noise = placed(kernel, space, z, given.noise)
     at_bounds = space.at_bounds(z)
-    if summit.walled or (given.noise is None and _drowned(kernel, noise, points, starts.variance)):
-        notes.append("The fit stopped where K + noise turns singular in float64: the data looks noise-free.")
-        at_bounds += ("noise",) if given.noise is None and "noise" not in at_bounds else ()
+    if given.noise is None and _drowned(kernel, noise, points, starts.variance):
+        notes.append("The noise is as small as float64 allows beside this kernel: the data looks noise-free.")
+        at_bounds += ("noise",) if "noise" not in at_bounds else ()
     return Fit(kernel, noise, plan, tally.evaluations, summit.converged, at_bounds, tuple(notes))
 
 
@@ -109,8 +109,7 @@ def _compile_ahead(task: Task, kernel: Kernel, noise: Any) -> None:
 
     Nobody reads the result: the final plan raises any error again.
     """
-    plan = task.plan(kernel, noise)
-    affordable.answering(task, plan).log_likelihood(task.y, task.design)
+    affordable.answering(task, task.plan(kernel, noise))
 
 
 def _planned(

@@ -18,7 +18,7 @@ from kerndsl.analysis import rewrite
 from kerndsl.codegen import Covariance
 from kerndsl.kernel import Kernel
 from kerndsl.linalg.tiles import pad
-from kerndsl.models.fitting.task import Task
+from kerndsl.models.fitting.task import DEFAULT_TOL, Task
 from kerndsl.numerics import compiled, float64
 from kerndsl.planner.objective import Expansion, row_slopes
 
@@ -41,6 +41,9 @@ class SmallObjective:
     @float64()
     def __init__(self, kernel: Kernel, task: Task) -> None:
         self._task, count = task, len(task.points)
+        # Each pivot carries its variance's rounding into logdet, which a written tolerance limits.
+        needed = 0 if task.tol is None else 2.0**-50 / (max(task.tol, DEFAULT_TOL) * math.sqrt(count))
+        self._singular = max(_SINGULAR, needed)
         ordered = sorted(kernel.parameters.items(), key=lambda item: not item[1].trainable)
         ends = np.cumsum([p.value.size for _, p in ordered], dtype=int)
         positions = {
@@ -68,7 +71,7 @@ class SmallObjective:
         variances = matrix.diagonal() + nugget + (flat[-1] if learned else task.noise)
         np.fill_diagonal(matrix, variances)
         lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-        if failed or not np.all((pivots := lower.diagonal() ** 2) > _SINGULAR * variances):
+        if failed or not np.all((pivots := lower.diagonal() ** 2) > self._singular * variances):
             return Expansion(math.nan, 0 * flat, np.diag(0 * flat), math.nan, 0 * flat, 0.0)
 
         def divided(b: np.ndarray, transposed: bool = False) -> np.ndarray:
