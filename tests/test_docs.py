@@ -35,5 +35,7 @@ def test_code_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+\.(?:md|py|toml|yaml))(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+    targets = re.findall(
+        r"\]\(([\w./-]+\.(?:md|py|toml|yaml))(?:#[\w-]+)?\)", page.read_text(encoding="utf-8")
+    )
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -15,7 +15,7 @@ from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import pytree
 
 _EPS = 2.0**-52
-_MOST_REFINEMENTS = 12
+_FREE_REFINEMENTS, _MOST_REFINEMENTS = 5, 12
 
 
 @pytree
@@ -58,6 +58,8 @@ class WoodburySolver:
         precision = self.matrix.rows.mask / diagonal
         largest = jnp.max(diagonal * self.matrix.rows.mask)
 
+        sizes = jnp.sqrt(largest * jnp.abs(jnp.diagonal(self.overlap)))
+
         def norms(v: Array) -> Array:
             return jnp.sqrt(jnp.sum(v * v, axis=1))
 
@@ -66,7 +68,8 @@ class WoodburySolver:
 
         def advance(state: Any) -> Any:
             x, weights, gap, _, current, passes = state
-            change = self._inverse(gap)
+            # A weak feature's gap is mostly rounding, and closing it would only put rounding into x.
+            change = self._inverse(jnp.where(jnp.abs(gap) * sizes[:, None] > wanted / (8 * factor.rank), gap, 0))
             raw_change = factor.unwhiten(change).T
 
             def step(points: Array, x: Array, precision: Array) -> tuple[Array, Array]:
@@ -80,7 +83,8 @@ class WoodburySolver:
 
         def improving(state: tuple[Array, ...]) -> Array:
             *_, previous, current, passes = state
-            unmet = (current > wanted) & (current < previous / 2)
+            # A large step brings its own rounding, so the first few need not each improve on the last.
+            unmet = (current > wanted) & ((current < previous / 2) | (passes < _FREE_REFINEMENTS))
             return (passes == 0) | (jnp.any(unmet) & (passes < _MOST_REFINEMENTS))
 
         wanted, unknown = 0.1 * tol * norms(b), jnp.full(len(b), jnp.inf)

@@ -102,8 +102,11 @@ def measure(solver: Solver, solution: Solution, watch: Watch, by_row: bool) -> E
     residual = jnp.clip(sampled, usual, jnp.sqrt(trace) * absolute)
     quadratic = jnp.minimum(at_most + matmul(x * x, missing), absolute**2)
     # If E had `rank` equal eigenvalues, xᵀE x would be rank · ‖E x‖² / tr E.
-    floor = DEPENDENT * matmul(watch.kernel.diagonal(rows.x), rows.mask) + 1e-300
-    typical = jnp.minimum(quadratic, jnp.maximum(rank * residual**2 / jnp.maximum(trace, floor), aligned))
+    whole = matmul(watch.kernel.diagonal(rows.x), rows.mask)
+    # Probes that see no more than the rounding of their own sums say nothing about E.
+    seen = jnp.where(sampled > 200 * 2.0**-52 * norm * whole / rows.size**0.5, residual, usual)
+    likely = rank * seen**2 / jnp.maximum(trace, DEPENDENT * whole + 1e-300)
+    typical = jnp.minimum(quadratic, jnp.maximum(likely, aligned))
     return Errors(jnp.sum(missing / solver.matrix.diagonal), residual, quadratic, typical)
 
 

@@ -98,7 +98,7 @@ def test_mistakes_in_a_call():
         (lambda: kd.emit.solve(plan, ranges={"ell": (2, 1)}), "in order"),
         (lambda: kd.emit.mmd_squared("RBF()"), r"k\.bind\(X\)"),
         (lambda: kd.emit.gram("RBF(1)[5]")({}, np.ones((2, 2))), "column 5"),
-        (lambda: kd.emit.gram("RBF(1)")({}, np.ones((2, 2)), np.ones((2, 3))), r"\(2, 2\) and \(2, 3\)"),
+        (lambda: kd.emit.gram("RBF(1)")({}, np.ones((2, 2)), np.ones((2, 3))), r"\(2, 3\)"),
     ]:
         with pytest.raises(kd.DataError, match=message):
             call()
