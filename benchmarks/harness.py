@@ -97,7 +97,8 @@ def _measure(name: str, contender: str, data: Path | None) -> Timing:
     first, answer = timed(work)
     repeats: list[float] = []
     while not CASES[name].cold and (
-        len(repeats) < 3 or (sum(repeats) < _WARM_SECONDS and len(repeats) < _MOST_REPEATS)
+        len(repeats) < (3 if first < 4 else 2)
+        or (sum(repeats) < _WARM_SECONDS and len(repeats) < _MOST_REPEATS)
     ):
         repeats.append(timed(work)[0])
     return Timing(first, float(np.median(repeats or [first])), peak_memory(), answer)

@@ -72,9 +72,9 @@ class Cholesky:
     triangles: Triangle
 
     @staticmethod
-    def of(block: Callable[[Any, Any, int], Array], size: int) -> Cholesky:
+    def of(block: Callable[[Any, Any, int], Array], size: int, width: int | None = None) -> Cholesky:
         """Factorise the matrix whose tile (i, j) is `block(i, j, width)`."""
-        width = tile_for(size)
+        width = width or tile_for(size)
         count = size // width
         if count == 1:
             triangle = Triangle.by_lapack(block(0, 0, width))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from kerndsl.linalg.cholesky import Cholesky
+from kerndsl.linalg.cholesky import Cholesky, tile_for
 from kerndsl.linalg.lowrank import Factor
 from kerndsl.linalg.matrix import Gram, Matrix, Solution, cross_gram, logdet_of
 from kerndsl.linalg.tiles import Rows, add, fenced, matmul, put_tile, take_tile
@@ -24,6 +24,8 @@ class DenseSolver:
     logdet: Array
     rounding: Array
 
+    tile_width = staticmethod(tile_for)
+
     @classmethod
     def factorize(cls, matrix: Matrix, b: Array, tol: Any) -> tuple[DenseSolver, Solution]:
         factor = Factor.of(matrix.bases)
@@ -33,7 +35,7 @@ class DenseSolver:
             tile = matrix.block(take_tile((rows, u), i, width), take_tile((rows, u), j, width))
             return tile + jnp.eye(width) * (take_tile(matrix.diagonal, i, width) * (i == j))
 
-        cholesky = Cholesky.of(block, rows.size)
+        cholesky = Cholesky.of(block, rows.size, cls.tile_width(rows.size))
         variance = matrix.diagonal + (0 if u is None else jnp.sum(u * u, axis=0))
         if matrix.gram is not None:
             variance += matrix.gram.diagonal(rows.x) * rows.mask
@@ -90,6 +92,13 @@ class DenseSolver:
         if u is None or self.u is None:
             return None, self.cholesky.whiten(cross)
         return u.T, self.cholesky.whiten(cross + matmul(u.T, self.u))
+
+
+@pytree
+class OneTileSolver(DenseSolver):
+    """Half as fast on a thousand rows or two, and a second sooner to compile: for a matrix that is used once."""
+
+    tile_width = staticmethod(lambda size: size)
 
 
 @pytree

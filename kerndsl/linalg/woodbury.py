@@ -69,7 +69,9 @@ class WoodburySolver:
         def advance(state: Any) -> Any:
             x, weights, gap, _, current, passes = state
             # A weak feature's gap is mostly rounding, and closing it would only put rounding into x.
-            change = self._inverse(jnp.where(jnp.abs(gap) * sizes[:, None] > wanted / (8 * factor.rank), gap, 0))
+            change = self._inverse(
+                jnp.where(jnp.abs(gap) * sizes[:, None] > wanted / (8 * factor.rank), gap, 0)
+            )
             raw_change = factor.unwhiten(change).T
 
             def step(points: Array, x: Array, precision: Array) -> tuple[Array, Array]:

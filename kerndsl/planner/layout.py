@@ -12,7 +12,7 @@ from kerndsl.backends.cost import FLOPS, Cost, entry_seconds
 from kerndsl.codegen import Covariance
 from kerndsl.codegen.evaluate import Values
 from kerndsl.language import nodes as n
-from kerndsl.linalg.dense import DenseSolver
+from kerndsl.linalg.dense import DenseSolver, OneTileSolver
 from kerndsl.linalg.lowrank import row_tile
 from kerndsl.linalg.matrix import Matrix, Solver
 from kerndsl.linalg.tiles import Rows
@@ -20,6 +20,7 @@ from kerndsl.linalg.woodbury import WoodburySolver
 
 # What it takes to search for an approximation and to check it, however small the problem.
 _SEARCH_SECONDS = 0.02
+_ONE_TILE_ROWS = 2560
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Layout:
         if (own := self.structured) and own.backend.solver:
             return own.backend.solver
         stream = self.streams and not self.full and self.width < len(self.problem.points)
-        return WoodburySolver if stream else DenseSolver
+        once = self.goal.query == "predict" and self.problem.rows.size <= _ONE_TILE_ROWS
+        return WoodburySolver if stream else OneTileSolver if once else DenseSolver
 
     def gram(self, values: Values, chosen: set[int] | None = None) -> Covariance | None:
         """The full-rank terms as one kernel; of some of the terms, if any are chosen."""
@@ -108,7 +110,7 @@ class Layout:
         rows, columns, rank = self.problem.rows.size, self.problem.points.shape[1], self.width
         own = choice.backend.cost(choice, self.goal, rank) if (choice := self.structured) else None
         pairwise = not own and (
-            bool(self.full) or (self.goal.work == "inverse" and self.method is DenseSolver)
+            bool(self.full) or (self.goal.work == "inverse" and issubclass(self.method, DenseSolver))
         )
         whitened = sum(choice.width for choice in self.low if choice.backend.accuracy == "bound")
         # The side of the largest small matrix: the Gram matrix of all the features, where one is formed.
@@ -123,7 +125,9 @@ class Layout:
         match self.goal.work:
             case "inverse" if pairwise:
                 flops += rows**3 / 3 + rows**2 * rank
-                numbers += rows * (rows + min(rows, 512)) / 2 + rows * rank
+                numbers += rows * rank + (
+                    2 * rows**2 if self.method is OneTileSolver else rows * (rows + 512) / 2
+                )
             case "factor" if pairwise:
                 flops += 2 * rows**3
                 numbers += (6 if self.goal.query in ("factor", "features") else 2) * rows**2

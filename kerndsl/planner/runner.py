@@ -128,7 +128,7 @@ class Runner:
         layout = system.decision.layout
         if (
             attempts.rounded
-            or layout.method is not DenseSolver
+            or not issubclass(layout.method, DenseSolver)
             or not layout.streams
             or not self.planner.terms.free
         ):

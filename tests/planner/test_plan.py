@@ -82,7 +82,10 @@ def test_a_likelihood_on_enough_rows_to_whiten_after_summing(tol):
 def test_a_solve_converges_with_features_down_to_rounding_level():
     X = np.random.default_rng(1).uniform(size=(200_000, 2))
     y = np.sin(6 * X[:, 0]) + 0.1 * rng.normal(size=len(X))
-    plan, dense = kd.compile("2.13 * RBF([0.373, 0.476])", X, noise=0.01), Dense("2.13 * RBF([0.373, 0.476])", X[:1])
+    plan, dense = (
+        kd.compile("2.13 * RBF([0.373, 0.476])", X, noise=0.01),
+        Dense("2.13 * RBF([0.373, 0.476])", X[:1]),
+    )
     assert plan.condition(y).mean([[0.5, 0.5]]) == pytest.approx([np.sin(3)], abs=0.005)
     x = plan.solve(y)
     residual = dense.gram(X[:20], X) @ x + 0.01 * x[:20] - y[:20]
