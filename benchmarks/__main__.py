@@ -13,7 +13,8 @@ from benchmarks.harness import OURS, Case, measure, use_native_blas
 def report(case: Case, data: Path | None, peers: bool) -> bool:
     """Print the case's table, and return whether every answer agreed."""
     print(
-        f"\n### {case.name}\n\n{case.work}\n\n| | first call | warm | peak memory | answer |\n|---|---|---|---|---|"
+        f"\n### {case.name}\n\n{case.work}\n\n"
+        "| | first call | warm | peak memory | answer |\n|---|---|---|---|---|"
     )
     timings, agreed = {}, True
     for contender in case.contenders if peers else [OURS]:

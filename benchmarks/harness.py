@@ -26,8 +26,8 @@ _MOST_REPEATS = 200
 class Case:
     """`judge(ours, theirs)` says whether our answer is as good, and how the two compare.
 
-    `target` is the least ratio of the fastest peer's time to ours, and `memory_target` that of its peak memory.
-    A `cold` case runs once, and is judged on that first call.
+    `target` is the least ratio of the fastest peer's time to ours, and `memory_target` that of its peak
+    memory. A `cold` case runs once, and is judged on that first call.
     """
 
     name: str
@@ -72,7 +72,7 @@ def read_table(data: Path | None, name: str) -> Any:
 
 
 def use_native_blas() -> None:
-    """Let the processes to come pick their BLAS kernels for this processor, which the peers' speed depends on."""
+    """Let new processes pick BLAS kernels for this processor, which the peers' speed depends on."""
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
 

@@ -1,7 +1,8 @@
 """Error against rank and time for each way to approximate an RBF kernel matrix, on two public tables.
 
-The error is ‖K - U Uᵀ‖_F / ‖K‖_F on 3,000 random rows, which suits random features as well as Nyström. Times are
-warm, and cover choosing the landmarks and computing the whole factor U. Each figure is the median over the seeds.
+The error is ‖K - U Uᵀ‖_F / ‖K‖_F on 3,000 random rows, which suits random features as well as Nyström. Times
+are warm, and cover choosing the landmarks and computing the whole factor U. Each figure is the median over
+the seeds.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ def gaussian_log_likelihood(A, y):
 
 
 def log_gradient(function, params, step=2e-3):
-    """The slope in the log of each parameter (all of an array's entries at once), by differences of order 4."""
+    """The slope in the log of each parameter (an array's entries together), by differences of order 4."""
 
     def slope(key):
         values = [function(params | {key: params[key] * np.exp(k * step)}) for k in (-2, -1, 1, 2)]

@@ -116,7 +116,7 @@ CASES = [
     _ridge_case("nystrom-ridge", 'nystrom(RBF(3), rank=1024, landmarks="uniform")', "Nystroem", 2.5),
     Case(
         "million-likelihood",
-        "Log likelihood at tol 1e-6, `RBF(0.2)`, 2²⁰ points of the unit square, noise 0.01, planning included.",
+        "Log likelihood at tol 1e-6, `RBF(0.2)`, 2²⁰ points of the unit square, noise 0.01, with planning.",
         {OURS: our_likelihood, "scikit-learn": sklearn_likelihood},
         _likelihood_judge,
         3,

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from kerndsl.app.console import counted
-from kerndsl.app.families import family_of
 from kerndsl.app.spec import Data, validated
 from kerndsl.app.tables.cells import Cells
 from kerndsl.app.tables.columns import kind_of, read_column
@@ -176,7 +175,7 @@ def _needed(model: Any) -> Sequence[int]:
 
 def training_rows(model: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """The rows that a model was fitted to, with their dates and labels restored, and their targets."""
-    (points, y), schema, columns = family_of(model).training_data(model), model.kernel_.schema, {}
+    (points, y), schema, columns = model.training_data_, model.kernel_.schema, {}
     for i in _needed(model):
         values = points[:, i]
         if schema.kinds[i] == "date":

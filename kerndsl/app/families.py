@@ -59,10 +59,6 @@ class Family(Section):
         options = self.tol or 1e-6, self.memory, self.backend, self.random_state
         return kerndsl.compile(bound, X, noise, *options), note
 
-    @staticmethod
-    def training_data(model: Any) -> tuple[np.ndarray, np.ndarray]:
-        return model.training_data_
-
     def fitted_count(self, model: Any) -> int:
         """How many numbers the fit chose."""
         return 0
@@ -122,10 +118,7 @@ class GP(Family):
 
     @staticmethod
     def predictions(model: Any, X: Any) -> dict[str, np.ndarray]:
-        mean, std = model.predict(X, return_std=True, include_noise=True)
-        lower, upper = model.predict_interval(X)
-        latent = model.predict(X, return_std=True)[1]
-        return {"mean": mean, "std": std, "lower": lower, "upper": upper, "latent_std": latent}
+        return dict(model.forecast(X))
 
     @staticmethod
     def scores(model: Any, X: Any, y: np.ndarray) -> dict[str, float]:
@@ -140,10 +133,6 @@ class Ridge(Family):
 
     def first_noise(self, kernel: Kernel, X: Any) -> tuple[float, str]:
         return self.alpha, ""
-
-    @staticmethod
-    def training_data(model: Any) -> tuple[np.ndarray, np.ndarray]:
-        return model.plan_.points, model._fitted.y
 
 
 FAMILIES: dict[str, type[Family]] = {"gp": GP, "ridge": Ridge}

@@ -28,7 +28,7 @@ def count_features(node: n.Node, problem: Problem) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def _never_finite(node: n.Node) -> bool:
-    """The parts of a kernel that is only assumed to be PSD need not be, and then they have no real features."""
+    """The parts of a kernel that is only assumed to be PSD need not be, and so have no real features."""
     infinite = any(isinstance(part, n.Base) and not part.entry.features for part in n.walk(node))
     return (infinite and not n.has_white(node)) or any(isinstance(part, n.AssumePSD) for part in n.walk(node))
 

@@ -70,7 +70,7 @@ def _sensitivity(covariance: Covariance, sample: np.ndarray) -> np.ndarray:
 def leverage(
     covariance: Covariance, problem: Problem, count: int, rng: np.random.Generator, accelerated: bool = False
 ) -> np.ndarray:
-    """Recursive ridge leverage scores (Musco and Musco). The accelerated form keeps fewer rows below the top."""
+    """Recursive ridge leverage scores (Musco and Musco). Accelerated, it keeps fewer below the top."""
     total = len(problem.points)
     order = rng.permutation(total)
     points, variances = problem.points[order], blocks.variances(covariance, problem)[order]

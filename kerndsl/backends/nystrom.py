@@ -121,7 +121,8 @@ class Nystrom(Backend):
         return search.pivots
 
     def _pivots_to_level(self, request: Request) -> list[int]:
-        # Levels are kept for weights of mean 1, so that queries whose weights are in proportion share a search.
+        # Levels are kept for weights of mean 1, so that queries whose weights are in proportion share a
+        # search.
         weights = request.goal.weights / (unit := request.goal.weights.mean())
         if self._search is None or not np.allclose(self._search.weights, weights):
             self._search = PartialCholesky(

@@ -1,4 +1,4 @@
-"""Partial Cholesky factorisation, greedy (Bach and Jordan) or randomly pivoted (Chen, Epperly, Tropp, Webber).
+"""Partial Cholesky, greedy (Bach and Jordan) or randomly pivoted (Chen, Epperly, Tropp, Webber).
 
 On many rows it runs on a weighted sample that grows with the rank, so it takes O(rank²) memory.
 """
@@ -102,7 +102,7 @@ class PartialCholesky:
         return not self.residual.any()
 
     def resample(self, residual: np.ndarray | None = None) -> None:
-        """Draw a new sample, half of it evenly and half where the residual is known, or likely, to be large."""
+        """Draw a new sample, half evenly and half where the residual is known, or likely, to be large."""
         count = len(self.points)
         if count <= self._size + _SAMPLE:
             self.sample, share, padded = np.arange(count), np.ones(count), None

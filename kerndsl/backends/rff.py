@@ -89,7 +89,8 @@ def _mapped(frame: Covariance, x: Array) -> Array:
 def _split(group: Group, values: Values) -> tuple[Covariance, Covariance]:
     """The stationary core and its frame."""
     covariance = Covariance.of(group.node, values)
-    return tuple(Covariance.of(part, covariance.values) for part in unframe(covariance.tree)[::-1])  # type: ignore[return-value]
+    frame, core = unframe(covariance.tree)
+    return Covariance.of(core, covariance.values), Covariance.of(frame, covariance.values)
 
 
 class Fourier(Backend):
@@ -118,7 +119,7 @@ class Fourier(Backend):
         return Choice(self, size, {"draws": draws, "origin": origin})
 
     def _size(self, request: Request) -> int:
-        """The error falls like 1/√D or faster. When asked for, it finds its size by trial; otherwise that rate is assumed."""
+        """By trial, when it is asked for; otherwise by assuming that the error falls like 1/√D."""
         if miss := request.miss:
             needed, size = miss.choice.width * miss.factor, miss.choice.width * np.clip(miss.factor**2, 2, 8)
         elif request.asked:
@@ -143,7 +144,8 @@ class Fourier(Backend):
     def lower(self, group: Group, values: Values, choice: Choice) -> FourierBasis | GivenFourierBasis:
         if "draws" in choice.frozen:
             return FourierBasis(*_split(group, values), size=choice.width, **choice.frozen)
-        # Given frequencies act on the columns that the pin sees, so only the pin's own frame is passed through.
+        # Given frequencies act on the columns that the pin sees, so only the pin's own frame is passed
+        # through.
         core, frame = Covariance.of(group.core, values), Covariance.of(group.frame, values)
         return GivenFourierBasis(core, frame, **choice.frozen)
 

@@ -68,7 +68,8 @@ def _part_turn(x: Array, period: Array) -> Array:
     return jnp.fmod(x, period) / period
 
 
-# JAX's rule for `fmod` counts whole turns by a rounded quotient, which is one too many at a multiple of the period.
+# JAX's rule for `fmod` counts whole turns by a rounded quotient, which is one too many at a multiple of the
+# period.
 _part_turn.defjvps(lambda dx, _, x, period: dx / period, lambda dp, _, x, period: -x * dp / period**2)
 
 

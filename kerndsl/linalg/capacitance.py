@@ -1,8 +1,9 @@
 """The pass over the rows that Woodbury's formula needs: U D⁻¹ Uᵀ and U D⁻¹ bᵀ.
 
 Whitening each tile costs as much as the Gram matrix itself. Whitening the Gram matrix afterwards is free, but
-squares the condition number. In between: take the few strongest directions out of each tile, sum what is left,
-and whiten that. It is used on large problems, wherever its rounding error is predicted to be negligible.
+squares the condition number. In between: take the few strongest directions out of each tile, sum what is
+left, and whiten that. It is used on large problems, wherever its rounding error is predicted to be
+negligible.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class _Deflated:
         return block.raw_bands(x, weight, [matmul(rows, strongest) for rows in in_bands(self.head)])
 
     def rounding(self, precision: Array) -> Array:
-        """The error that summing these in place of U leaves in logdet C, with the landmarks for typical rows."""
+        """The error that summing these for U leaves in logdet C, taking the landmarks as typical rows."""
         if self.head is None or self.tail is None or (metric := self.block.ordered().metric()) is None:
             return jnp.zeros(())
         deflated = metric + matmul(self.head, metric[: self.head.shape[1]])

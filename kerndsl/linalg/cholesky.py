@@ -1,7 +1,7 @@
 """Cholesky factorisation in square tiles, at the speed of matrix products.
 
-Only the lower tiles are stored, row by row, so the factor takes half the memory of the matrix, which itself is
-never formed. Each pass is a compiled loop, so compile time does not grow with the size.
+Only the lower tiles are stored, row by row, so the factor takes half the memory of the matrix, which itself
+is never formed. Each pass is a compiled loop, so compile time does not grow with the size.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def _minus_products(start: Array, first: Any, last: Any, pair: Callable[[Any], t
 
 
 def _for_each(count: int, step: Callable[[Any, T], T], state: T) -> T:
-    """A loop that a single tile skips, with Python indices, which halves the compile time of small problems."""
+    """A loop that a single tile skips, with Python indices, which halves its compile time."""
     return step(0, state) if count == 1 else lax.fori_loop(0, count, step, state)
 
 
@@ -66,7 +66,7 @@ def _for_lower(count: int, step: Callable[[Any, Any, T], T], state: T) -> T:
 
 @pytree
 class Cholesky:
-    """L with A = L Lᵀ, and each of its diagonal tiles as a `Triangle`. It holds NaN if A is not positive definite."""
+    """L with A = L Lᵀ, its diagonal tiles as `Triangle`s. It holds NaN unless A is positive definite."""
 
     tiles: Array
     triangles: Triangle

@@ -96,7 +96,7 @@ class DenseSolver:
 
 @pytree
 class OneTileSolver(DenseSolver):
-    """Half as fast on a thousand rows or two, and a second sooner to compile: for a matrix that is used once."""
+    """Slower on a thousand rows or two, but a second sooner to compile: for a matrix used once."""
 
     tile_width = staticmethod(lambda size: size)
 

@@ -20,7 +20,8 @@ from kerndsl.numerics import pytree, static
 class Regression:
     """Targets y ~ N(coefficients · design, A), with the coefficients by generalised least squares.
 
-    Rows of `solution` and `b` are the residuals of the targets, and then the design made orthonormal under A⁻¹.
+    Rows of `solution` and `b` are the residuals of the targets, and then the design made orthonormal under
+    A⁻¹.
     """
 
     b: Array

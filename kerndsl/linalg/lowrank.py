@@ -35,7 +35,7 @@ class Basis(Protocol):
 
 @runtime_checkable
 class SplitBasis(Basis, Protocol):
-    """A basis whose metric has equal diagonal `blocks` and nothing else, and whose values come all at once."""
+    """A basis whose metric has equal diagonal `blocks` and nothing else; its values come all at once."""
 
     @property
     def blocks(self) -> int: ...

@@ -136,7 +136,7 @@ class Schur:
         return Schur(sites, scale, Cholesky.of(block, len(sites)))
 
     def project(self, circulant: Circulant, lags: Array) -> tuple[Array, Array]:
-        """The diagonal blocks of s S⁻¹ s; and the diagonal of S⁻¹ s B⁻¹ / s, which is M⁻¹'s where a row is."""
+        """The diagonal blocks of s S⁻¹ s; the diagonal of S⁻¹ s B⁻¹ / s, which is M⁻¹'s where a row is."""
         width = self.cholesky.width
 
         def step(i: Any, j: Any, inverse: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:

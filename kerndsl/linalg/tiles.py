@@ -21,7 +21,7 @@ PAIR_TILE = 512  # rows on a side of a square tile: 2 MB
 
 
 def bucket(count: int, step: int = 32, bits: int = 5) -> int:
-    """The padded size for `count`: a multiple of `step` with few significant bits, so that it halves often."""
+    """The padded size for `count`: a multiple of `step` with few significant bits, so it halves often."""
     if count > 8 * step:
         step = max(2 * step, 1 << max(0, (count - 1).bit_length() - bits))
     return max(1, -(-count // step)) * step
@@ -47,7 +47,7 @@ def pad(array: Any, size: int, mode: Any = "constant") -> Any:
 
 @pytree
 class Rows:
-    """Points (columns, N), and a mask that is 0 on the padding. Padding repeats a real point, so it is valid."""
+    """Points (columns, N), and a mask that is 0 on the padding. Padding repeats a real, valid point."""
 
     x: Array
     mask: Array
@@ -130,8 +130,8 @@ def over_rows(step: Callable[..., tuple[Any, Any]], *arrays: Any, tile: int) -> 
 def over_pairs(step: Callable[[Any, Any], tuple[Any, Any, Any]], arrays: Any) -> tuple[Any, Any]:
     """Stream over a symmetric matrix, visiting one of each two mirrored tiles.
 
-    `step(left, right)` returns a tile's share of a sum over the whole matrix, and its shares of sums along its
-    rows and along its columns. The result is the whole sum and the sums along rows.
+    `step(left, right)` returns a tile's share of a sum over the whole matrix, and its shares of sums along
+    its rows and along its columns. The result is the whole sum and the sums along rows.
     """
     total = _length(arrays)
     size = tile_size(total, PAIR_TILE)

@@ -15,7 +15,8 @@ from kerndsl.linalg.tiles import matmul
 from kerndsl.numerics import pytree
 
 _BLOCK = 32
-# A product with L⁻¹ loses cond(L) roundings that substitution would not. Past this, one correction wins them back.
+# A product with L⁻¹ loses cond(L) roundings that substitution would not. Past this, one correction wins them
+# back.
 _BENIGN = 1e3
 
 

@@ -16,8 +16,8 @@ def whitener(gram: Array, magnitudes: Array | None = None) -> tuple[Array, Array
     """An order of the rows, and a lower triangular W with W G Wᵀ = I in that order.
 
     Rows that depend on earlier ones come last and are 0 in W. Taking the largest residual first is what keeps
-    W accurate at condition numbers near 1/ε, where no jitter-free plain factorisation exists. `magnitudes` are
-    what each row's rounding error is relative to, where that is more than its variance.
+    W accurate at condition numbers near 1/ε, where no jitter-free plain factorisation exists. `magnitudes`
+    are what each row's rounding error is relative to, where that is more than its variance.
     """
     size = len(gram)
     variance = jnp.diagonal(gram) if magnitudes is None else magnitudes

@@ -50,7 +50,8 @@ class WoodburySolver:
     def _refine(self, b: Array, projection: Array, tol: Any) -> Solution:
         """Woodbury's formula, repeated on its own residual, because one application is not backward stable.
 
-        Each pass keeps x D + wᵀU = b, so the residual is gapᵀU with gap = U xᵀ - w, and costs nothing to know.
+        Each pass keeps x D + wᵀU = b, so the residual is gapᵀU with gap = U xᵀ - w, and costs nothing to
+        know.
         """
         factor, diagonal = self.factor, self.matrix.diagonal
         if not len(b):

@@ -90,7 +90,7 @@ class Conditioned(State):
         if options["tol"] is not None:
             plan.unless_rounded(likelihood, rounding)
         elif rounding > plan.tol:
-            note = f"With so little noise, rounding leaves about {rounding * len(data.y):.0e} in the log likelihood."
+            note = f"Rounding leaves an error of about {rounding * len(data.y):.0e} in the log likelihood."
             history = {**history, "notes": [*history["notes"], note]}
         likelihood += data.transform.log_jacobian(data.columns_of_y)
         return Conditioned(k, plan, options, data, posterior, likelihood, history)

@@ -202,6 +202,20 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator[Conditioned]):
             lower, upper = scores.interval(*self._gaussians(X, include_noise, noise), level)
         return self._shaped(lower), self._shaped(upper)
 
+    def forecast(self, X: Any, level: float = 0.95, noise: Any = None) -> dict[str, np.ndarray]:
+        """The "mean", "std", "lower" and "upper" of a new observation and the "latent_std", in one pass."""
+        level, (marginal, mean, added, transform) = (
+            probability(level, "level"),
+            self._at(X, None, True, noise),
+        )
+        latent = marginal.variance()
+        variances = (latent + added)[:, None], latent[:, None]
+        with np.errstate(over="ignore", invalid="ignore"):
+            std, latent_std = (np.sqrt(transform.variance(mean, variance)) for variance in variances)
+            lower, upper = scores.interval(transform, mean, np.sqrt(variances[0]), level)
+            found = {"mean": transform.inverse(mean), "std": std, "lower": lower, "upper": upper}
+        return {name: self._shaped(values) for name, values in (found | {"latent_std": latent_std}).items()}
+
     def sample_y(
         self,
         X: Any,

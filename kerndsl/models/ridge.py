@@ -63,6 +63,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator[Ridge]):
         plan, posterior, _ = plan_and_posterior(bound, points, y.reshape(len(y), -1), None, alpha, options)
         return self._keep(Ridge(bound, plan, options, y, posterior))
 
+    @property
+    def training_data_(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows as the kernel sees them, and y."""
+        return self._fitted.plan.points.copy(), self._fitted.y.copy()
+
     def predict(self, X: Any) -> np.ndarray:
         points, state = self._points(X), self._fitted
         return state.posterior.at(points, points[:, :0]).mean().reshape(-1, *state.y.shape[1:])

@@ -60,7 +60,7 @@ def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any
 
 
 def amplitude(variance: Any) -> Array:
-    """√variance, as the height of a feature. A speck keeps the slope of its square right at a variance of 0."""
+    """√variance, as the height of a feature. A speck keeps the slope of its square right at 0."""
     return jnp.sqrt(jnp.asarray(variance) + 1e-200)
 
 

@@ -37,7 +37,7 @@ class Watch:
 
 
 class Errors(NamedTuple):
-    """The error of logdet A and, for each right-hand side, ‖E x‖ and the error of bᵀA⁻¹b, which is about xᵀE x.
+    """The error of logdet A and, for each b, ‖E x‖ and the error of bᵀA⁻¹b, which is about xᵀE x.
 
     `quadratic` errs on the safe side; `typical` is the likely size of xᵀE x.
     """
@@ -56,7 +56,7 @@ def missing_variance(solver: Solver, block: int, kernel: Covariance) -> Array:
 
 
 def knows_rows(solver: Solver, query: str) -> bool:
-    """Whether to check with the error of each row. A likelihood does not need it enough to pay a pass for it."""
+    """Whether to check with the error of each row. A likelihood does not need it enough to pay a pass."""
     return (
         solver.captured is not None or not isinstance(solver, WoodburySolver) or query in ("solve", "predict")
     )

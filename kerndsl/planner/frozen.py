@@ -106,7 +106,8 @@ class Frozen:
             jnp.broadcast_to(value, shape).ravel()
             for value, shape in zip(trainable, self.shapes, strict=True)
         ]
-        # Under the caller's own jit the data is a constant, which XLA would otherwise compute on as it compiles.
+        # Under the caller's own jit the data is a constant, which XLA would otherwise compute on as it
+        # compiles.
         parts = lax.optimization_barrier((self.matrix, self.white, self.watches))
         matrix, white, watches = _looked_up(parts, jnp.concatenate([*pieces, self.constants]))
         rows = matrix.rows

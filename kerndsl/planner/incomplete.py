@@ -22,8 +22,8 @@ def incomplete_cholesky(
 ) -> tuple[np.ndarray, np.ndarray]:
     """L and perm with k(X) ≈ L[perm] @ L[perm].T, pivoting on the largest residual.
 
-    It stops when the residual trace is at most `eps`, an absolute number, or is all rounding error. L is lower
-    trapezoidal with its rows in pivot order, and perm[i] is the row of L that belongs to point i.
+    It stops when the residual trace is at most `eps`, an absolute number, or is all rounding error. L is
+    lower trapezoidal with its rows in pivot order, and perm[i] is the row of L that belongs to point i.
     """
     if not isinstance(eps, numbers.Real) or not 0 <= float(eps) < math.inf:
         raise DataError(

@@ -50,8 +50,8 @@ def compile(
     """Prepare to compute with K = k(X) and A = K + noise. Nothing is computed until a query asks.
 
     `noise` is a variance: a number, or one a row. `tol` bounds each answer's error against the exact kernel.
-    `memory` is the most that a query may use, by default half the machine's. `backend` names the one to use for
-    the terms that have no pin, and `seed` fixes every random choice.
+    `memory` is the most that a query may use, by default half the machine's. `backend` names the one to use
+    for the terms that have no pin, and `seed` fixes every random choice.
     """
     return Plan(*kernel(k).meet(X), noise, tol, memory, backend, seed)
 
@@ -196,13 +196,13 @@ class Plan:
 
     @property
     def rank(self) -> int:
-        """The rank of the matrix that `log_likelihood` uses for K: the number of rows, if a term is in full."""
+        """The rank of the matrix that `log_likelihood` uses for K: n, if a term is in full."""
         report = self._report("log_likelihood")
         return len(self.points) if report.decision.layout.full else sum(self._ranks(report).values())
 
     @property
     def error(self) -> float:
-        """The error of `log_likelihood` in the units of `tol`: for the last y, or before one, of its logdet."""
+        """The error of `log_likelihood` in units of `tol`: for the last y, or before one, of logdet."""
         with float64():
             return math.fsum(self._report("log_likelihood").errors.values())
 
@@ -272,7 +272,7 @@ class Plan:
 
     @cached_property
     def _matvec_goal(self) -> Goal:
-        """‖A‖ is at least its largest diagonal entry, and at least ‖K‖²_F / tr K, which a sample estimates."""
+        """‖A‖ is at least its largest diagonal entry, and ‖K‖²_F / tr K, which a sample estimates."""
         runner, count = self.runner, len(self.points)
         some = self.points[np.random.default_rng(runner.problem.seed).permutation(count)[:128]]
         gram = finite(dense.gram(runner.kernel, some, some))
@@ -293,10 +293,10 @@ class Plan:
         return np.column_stack([y, design]), y.size // count, y.shape[1:]
 
     def unless_rounded(self, value: float, rounding: float) -> float:
-        """The value, unless float64 has lost too much of it. A `tol` tighter than the default gets its best."""
+        """The value, unless float64 has lost too much. A `tol` tighter than the default gets its best."""
         if rounding > max(self.tol, DEFAULT_TOL):
             raise PlanError(
-                f"K + noise is so nearly singular that rounding leaves an error of about {rounding:.0e} a row",
+                f"K + noise is nearly singular, and rounding leaves an error of about {rounding:.0e} a row",
                 f"tol={2 * rounding:.0e} is within reach. Or add noise, or centre and scale the inputs.",
             )
         return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -97,4 +98,5 @@ def reproducible(plan: Plan, y: np.ndarray, design: np.ndarray | None) -> Poster
     plan.runner._system = None
     plan.runner.reports.clear()
     del posterior
-    return condition(plan, earlier, y, design)
+    layout = dataclasses.replace(earlier.layout, goal=plan.goal("predict"))
+    return condition(plan, dataclasses.replace(earlier, layout=layout), y, design)

@@ -199,7 +199,7 @@ class Runner:
     def _passes(
         self, errors: dict[Choice, float], attempts: Attempts, missing: Callable[[Choice], np.ndarray | None]
     ) -> bool:
-        """Whether the errors are within `tol` together. If not, those that are over their share are recorded."""
+        """Whether the errors are within `tol` together. If not, those over their share are recorded."""
         if sum(errors.values()) <= self.tol:
             return True
         finite(np.array(list(errors.values())))

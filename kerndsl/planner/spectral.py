@@ -51,7 +51,7 @@ def kept_features(factor: Factor) -> list[np.ndarray]:
 
 
 def bases_of(layout: Layout) -> list[Basis]:
-    """The basis of each choice, those in full first: each is its own Nyström approximation on all the rows."""
+    """The basis of each choice, those in full first: each is its own Nyström factor on all the rows."""
     problem = layout.problem
     unpinned = (dataclasses.replace(choice.group, pin=None) for choice in layout.full)
     exact = [Nystrom(group, problem).at(problem.points) for group in unpinned]
@@ -154,7 +154,7 @@ class Spectral:
     def _afford(self, what: str, numbers: float) -> None:
         if 8 * numbers > (memory := self.runner.planner.memory):
             raise PlanError(
-                f"{what} on {self.count:,} rows would need {show_bytes(8 * numbers)}, over {show_bytes(memory)}",
+                f"{what} on {self.count:,} rows needs {show_bytes(8 * numbers)}, over {show_bytes(memory)}",
                 "Ask for less, move any White term into noise=, or allow more memory.",
             )
 

@@ -65,7 +65,7 @@ _missing_compiled = compiled(checks.missing_variance, "block")
 
 
 def probe_rows(priority: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Rows on which to compare with the exact kernel, half drawn evenly, and how many rows each stands for."""
+    """Rows on which to compare with the exact kernel, half drawn evenly, and how many each stands for."""
     count, total = len(priority), priority.sum()
     if count <= PROBES:
         return np.arange(PROBES) % count, (np.arange(PROBES) < count) * 1.0

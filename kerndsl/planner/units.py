@@ -28,7 +28,7 @@ def _available() -> float:
 
 
 def parse_memory(memory: str | float | None) -> float:
-    """Bytes, from a number or text such as "4GB" or "512 MiB". None is half the machine's, or the container's."""
+    """Bytes, from a number or text such as "4GB". None is half the machine's, or the container's."""
     size: float = math.nan
     if memory is None:
         size = _available() / 2

@@ -28,8 +28,8 @@ def hsic(
 ) -> float:
     """The Hilbert-Schmidt independence criterion tr(K H L H)/n² of paired rows, or its unbiased estimate.
 
-    Omitted lengthscales come from the data, and `ky` is `kx` unless given. The error is at most `tol` times the
-    product of the kernels' mean diagonals. `memory`, `backend` and `seed` are as for `compile`.
+    Omitted lengthscales come from the data, and `ky` is `kx` unless given. The error is at most `tol` times
+    the product of the kernels' mean diagonals. `memory`, `backend` and `seed` are as for `compile`.
     """
     sides = [
         kernel(k).bind_all([data], [name])

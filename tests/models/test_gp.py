@@ -134,6 +134,12 @@ def test_transforms_come_back_in_the_units_of_y(name):
 
     noisy = scipy.stats.norm(mean, np.sqrt(covariance.diagonal() + 0.01))
     assert np.array(gp.predict_interval(NEW, 0.9)) == pytest.approx(inverse(noisy.ppf([[0.05], [0.95]])))
+    separately = [
+        *gp.predict(NEW, True, include_noise=True),
+        *gp.predict_interval(NEW),
+        gp.predict(NEW, True)[1],
+    ]
+    assert np.array(list(gp.forecast(NEW).values())) == pytest.approx(np.array(separately))
 
     # Each covariance by a dense rule on the pair's two independent normals.
     u = np.linspace(-8, 8, 801)
