@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.harness import read_table, timed, use_native_blas
 
-RANKS, SEEDS, LENGTHSCALE = (128, 256, 512, 1024), (0, 1, 2), 2.0
+RANKS, SEEDS, LENGTHSCALE = (64, 128, 256, 512, 1024), (0, 1, 2), 2.0
 DEFAULT, PEER = "rpcholesky (default)", "scikit-learn Nystroem"
 
 

@@ -17,6 +17,7 @@ from kerndsl.codegen import Covariance
 from kerndsl.kernel import dense
 from kerndsl.linalg.tiles import Rows
 from kerndsl.linalg.whitening import DEPENDENT
+from kerndsl.numerics import quiet_blas
 
 _SAMPLE = 4096  # rows at the least; all are used when there are not as many again
 _ROWS_A_PIVOT = 4
@@ -157,9 +158,11 @@ class PartialCholesky:
             rows /= math.sqrt(self.residual[chosen[0]])
             self.seconds += cost.DISPATCH + 8 * self.factor.size / cost.BANDWIDTH
         else:
-            chosen, rows = self._random_batch(at_most)
+            with quiet_blas(self.rank):
+                chosen, rows = self._random_batch(at_most)
             self.seconds += 20 * cost.DISPATCH + 2 * len(chosen) * self.factor.size / cost.FLOPS
-        self._append(chosen, rows)
+        with quiet_blas(len(chosen)):
+            self._append(chosen, rows)
 
     def _random_batch(self, at_most: int) -> tuple[np.ndarray, np.ndarray]:
         """Rejection sampling gives the law of one pivot at a time, at the speed of a matrix product."""

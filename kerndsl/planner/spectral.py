@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from functools import cached_property
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -14,15 +15,22 @@ from kerndsl.backends.nystrom import Nystrom
 from kerndsl.errors import PlanError
 from kerndsl.kernel import dense
 from kerndsl.linalg.lowrank import Basis, Factor, in_bands, lower_gram, row_tile, symmetric
-from kerndsl.linalg.tiles import Rows, bucket, pad
-from kerndsl.numerics import compiled
+from kerndsl.linalg.tiles import Rows, bucket, matmul, pad
+from kerndsl.numerics import compiled, quiet_blas
 from kerndsl.planner import goals
 from kerndsl.planner.layout import Layout
 from kerndsl.planner.runner import Runner
 from kerndsl.planner.terms import is_white
 from kerndsl.planner.units import show_bytes
 
-_whiten, _expand, _at = compiled(Factor.of), compiled(Factor.expand), compiled(Factor.at)
+_whiten, _expand = compiled(Factor.of), compiled(Factor.expand)
+
+
+@compiled
+def _at(factor: Factor, x: Array) -> tuple[Array, Array]:
+    """U, and its row sums, which are finite only if it is."""
+    u = factor.at(x)
+    return u, matmul(u, jax.numpy.ones(x.shape[1]))
 
 
 @compiled
@@ -59,7 +67,8 @@ def bases_of(layout: Layout) -> list[Basis]:
 
 
 def whitened(bases: list[Basis]) -> Factor:
-    return _whiten(bases)
+    with quiet_blas(sum(basis.size for basis in bases)):
+        return jax.block_until_ready(_whiten(bases))
 
 
 def _by_tiles(factor: Factor, points: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -68,8 +77,11 @@ def _by_tiles(factor: Factor, points: np.ndarray, kept: np.ndarray) -> np.ndarra
     starts, features = range(0, len(points), size), np.empty((kept.sum(), len(points)))
     chosen = slice(len(features)) if kept[: len(features)].all() else kept
     tiles = (_at(factor, pad(points[start : start + size].T, size, "edge")) for start in starts)
-    for start, (tile, _) in zip(starts, itertools.pairwise(itertools.chain(tiles, [None])), strict=True):
-        features[:, start : start + size] = finite(np.asarray(tile)[chosen, : len(points) - start])
+    for start, ((tile, sums), _) in zip(
+        starts, itertools.pairwise(itertools.chain(tiles, [()])), strict=True
+    ):
+        features[:, start : start + size] = np.asarray(tile)[chosen, : len(points) - start]
+        finite(np.asarray(sums))
     return features.T
 
 
