@@ -125,21 +125,3 @@ def conditions(maps: tuple[n.CyclicMap, ...], parameters: Parameters, width: int
             yield Condition(
                 "commuting", (maps[i], maps[j]), rest, rest if one_way.equals(g @ h) else g @ h @ undo
             )
-
-
-def orders(cyclic: n.CyclicMap) -> list[int]:
-    """The order of each of the map's generators."""
-    match cyclic:
-        case n.Rotate(order) | n.Shift(order):
-            return [order]
-        case n.Pca(count):
-            return [2] * count
-        case n.Permute(columns):
-            image, lengths = [int(column) for column in columns], []
-            for start in range(len(image)):
-                length, at = 1, image[start]
-                while at != start:
-                    length, at = length + 1, image[at]
-                lengths.append(length)
-            return [math.lcm(*lengths)]
-    return [2]

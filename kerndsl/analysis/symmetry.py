@@ -51,7 +51,7 @@ def malformed(split: n.Harmonic, parameters: Parameters, width: int) -> tuple[st
                         "the axes of pca are not orthonormal rows",
                         "Let k.bind(X) take them from the data.",
                     )
-    orders = [order for cyclic in split.maps for order in motions.orders(cyclic)]
+    orders = [order for cyclic in split.maps for order in n.orders(cyclic)]
     if split.part is None:
         return None
     if len(split.part) != len(orders):

@@ -146,7 +146,7 @@ class Symmetry:
         found, at = list[Cycle](), self.selection
         for cyclic in self.split.maps:
             own = motions.generators(cyclic, self.problem.parameters, len(at))
-            for motion, order in zip(map(self._lifted, own), motions.orders(cyclic), strict=True):
+            for motion, order in zip(map(self._lifted, own), n.orders(cyclic), strict=True):
                 match cyclic:
                     case n.Shift(column=column) if motion.offset.any():
                         found.append(Shift(motion, order, at[int(column)]))

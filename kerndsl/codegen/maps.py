@@ -13,6 +13,7 @@ from jax import Array
 
 from kerndsl.catalog.geometry import per_column
 from kerndsl.codegen.formulas import evaluate_formula
+from kerndsl.language import nodes
 from kerndsl.language.nodes import CyclicMap, Pca, Permute, Reflect, Rotate, Shift
 
 
@@ -32,7 +33,7 @@ def _permutation_powers(columns: Sequence[Any]) -> np.ndarray:
 
 def orders(maps: Sequence[CyclicMap]) -> tuple[int, ...]:
     """The order of each generator; `pca(J)` has J of them."""
-    return tuple(generator.order for generator in generators(maps, {}))
+    return tuple(order for cyclic in maps for order in nodes.orders(cyclic))
 
 
 def generators(maps: Sequence[CyclicMap], values: Mapping[str, Any]) -> list[Generator]:

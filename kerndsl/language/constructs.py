@@ -202,7 +202,7 @@ def _hkd(read: Reader, call: Phrase) -> n.Node:
     inner, maps = read.kernel(given["kernel"]), tuple(map(read.cyclic_map, rest))
     if not maps:
         raise ParseError("hkd needs a cyclic map", "Write hkd(a, negate()), for example.", call.span)
-    orders = [order for cyclic in maps for order in _orders(cyclic)]
+    orders = [order for cyclic in maps for order in n.orders(cyclic)]
     if math.prod(orders) > MAX_GROUP_ORDER:
         raise ParseError(
             f"the maps make too large a group: the limit is {MAX_GROUP_ORDER:,} elements",
@@ -220,27 +220,6 @@ def _hkd(read: Reader, call: Phrase) -> n.Node:
         )
     part = (read.integer(p, "the part", 0, order // 2) for p, order in zip(phrases, orders, strict=True))
     return n.Harmonic(inner, maps, tuple(part))
-
-
-def _orders(cyclic: n.CyclicMap) -> list[int]:
-    match cyclic:
-        case n.Rotate(order) | n.Shift(order):
-            return [order]
-        case n.Pca(count):
-            return [2] * count
-        case n.Permute(columns):
-            return [math.lcm(*_cycle_lengths(columns))]
-    return [2]
-
-
-def _cycle_lengths(columns: Sequence[Any]) -> list[int]:
-    following, lengths = dict(enumerate(columns)), []
-    while following:
-        length, position = 0, next(iter(following))
-        while position in following:
-            length, position = length + 1, following.pop(position)
-        lengths.append(length)
-    return lengths
 
 
 def _distinct(columns: Sequence[n.Column], call: Phrase) -> tuple[Any, ...]:

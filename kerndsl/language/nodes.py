@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -126,6 +127,28 @@ class Pca(CyclicMap):
     count: int
     axes: Expr | None = None
     center: Expr | None = None
+
+
+def orders(cyclic: CyclicMap) -> list[int]:
+    """The order of each of the map's generators; `pca(J)` has J of them."""
+    match cyclic:
+        case Rotate(order) | Shift(order):
+            return [order]
+        case Pca(count):
+            return [2] * count
+        case Permute(columns):
+            return [math.lcm(*_cycle_lengths(columns))]
+    return [2]
+
+
+def _cycle_lengths(columns: Sequence[Any]) -> list[int]:
+    following, lengths = dict(enumerate(columns)), []
+    while following:
+        length, position = 0, next(iter(following))
+        while position in following:
+            length, position = length + 1, following.pop(position)
+        lengths.append(length)
+    return lengths
 
 
 # Kernels

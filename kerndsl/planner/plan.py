@@ -18,6 +18,7 @@ from kerndsl.codegen import Covariance
 from kerndsl.data import as_targets
 from kerndsl.errors import DataError, PlanError
 from kerndsl.kernel import Kernel, dense, kernel
+from kerndsl.language.nodes import Node
 from kerndsl.language.parameters import values
 from kerndsl.linalg.matrix import Matrix
 from kerndsl.numerics import compiled, float64
@@ -87,6 +88,10 @@ class Plan:
     noise: np.ndarray
     tol: float
     runner: Runner
+    _spectral: Spectral
+    _tree: Node
+    _rewrites: tuple[str, ...]
+    _options: tuple[float, str | float | None, str, int, float]
 
     def __init__(
         self,

@@ -64,7 +64,7 @@ _captured_compiled = compiled(Factor.captured)
 _missing_compiled = compiled(checks.missing_variance, "block")
 
 
-def probe_rows(priority: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def probe_rows(priority: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
     """Rows on which to compare with the exact kernel, half drawn evenly, and how many each stands for."""
     count, total = len(priority), priority.sum()
     if count <= PROBES:
@@ -103,9 +103,10 @@ class System:
         solver, regression = _factorize_compiled(layout.method, matrix, b, targets, tol)
         return System(decision, solver), regression
 
-    def solve(self, b: np.ndarray, targets: int, tol: float) -> Regression:
+    def solve(self, b: Any, targets: int, tol: float) -> Regression:
         if not len(b):
-            return Regression.of(b, Solution(b, np.zeros((self.decision.layout.width, 0))), 0)
+            weights: Any = np.zeros((self.decision.layout.width, 0))
+            return Regression.of(b, Solution(b, weights), 0)
         return _solve_compiled(self.solver, b, targets, tol)
 
     def missing(self, choice: Choice) -> np.ndarray | None:
