@@ -41,8 +41,9 @@ class Trend:
             return Trend((), np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(targets.shape[1]))
         center, slopes = _whitening(points[:, list(columns)])
         intercept = np.eye(1, 1 + slopes.shape[1])[0]
-        # The median of equal values is that very value, which their mean need not be.
-        return Trend(columns, center, intercept, np.pad(slopes, [(0, 0), (1, 0)]), np.median(targets, axis=0))
+        # Targets that never vary keep their size, which is then the only scale that a fit has to go by.
+        offset = np.median(targets, axis=0) * np.ptp(targets, axis=0).any()
+        return Trend(columns, center, intercept, np.pad(slopes, [(0, 0), (1, 0)]), offset)
 
     def design(self, points: Any) -> Any:
         """(rows, design columns), of NumPy or traced points."""

@@ -174,3 +174,10 @@ def test_prediction_runs_in_bounded_memory():
     """The whole cross-covariance would take 16 GB for the first model, and 1.1 GB for the second."""
     output = subprocess.run([sys.executable, "-c", PEAK_MEMORY], check=True, capture_output=True, text=True)
     assert 1024 * int(output.stdout) < 1e9
+
+
+def test_a_constant_target_is_fitted_in_its_own_units():
+    X = np.arange(10.0)[:, None]
+    fits = [kd.GPRegressor("RBF()").fit(X, np.full(10, size)) for size in (3e-9, 3e9)]
+    small, large = (np.ravel(gp.predict([[50.0]], return_std=True, include_noise=True)) for gp in fits)
+    assert small * 1e18 == pytest.approx(large, rel=1e-3) and large[0] == pytest.approx(3e9)
